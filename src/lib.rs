@@ -1,0 +1,1 @@
+//! A scheduled thread pool on a lock-free hierarchical timing wheel.
