@@ -1,0 +1,85 @@
+//! Ticks on a timetable, for async code.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+use std::{fmt, future};
+
+use super::{Handle, Sleep};
+use crate::error::RejectReason;
+use crate::repeat::{Plan, Repeat, Run};
+
+impl Handle {
+    /// Ticks on the timetable `repeat`. It works on any async runtime.
+    pub fn interval(&self, repeat: Repeat) -> Interval {
+        let engine = self.engine();
+        let plan = engine.plan(repeat, engine.clock.now());
+        Interval {
+            sleep: self.sleep_to(plan.deadline()),
+            plan,
+            #[cfg(feature = "futures-core")]
+            stream_has_ended: false,
+        }
+    }
+}
+
+/// Ticks on a timetable, from [`Handle::interval`].
+///
+/// A fixed delay counts from the moment that the previous tick was taken. With the `futures-core`
+/// feature it is a `Stream` of what [`tick`](Self::tick) gives, which ends after the first error.
+pub struct Interval {
+    sleep: Sleep,
+    plan: Plan,
+    #[cfg(feature = "futures-core")]
+    stream_has_ended: bool,
+}
+
+impl Interval {
+    /// Waits for the next tick, and returns its deadline. Dropping the future loses no tick.
+    ///
+    /// # Errors
+    ///
+    /// If the period is [zero](RejectReason::ZeroPeriod), or the scheduler is
+    /// [shut down](RejectReason::Shutdown).
+    pub async fn tick(&mut self) -> Result<Instant, RejectReason> {
+        future::poll_fn(|cx| self.poll_tick(cx)).await
+    }
+
+    /// Polls for the next tick, as [`tick`](Self::tick) does.
+    pub fn poll_tick(&mut self, cx: &mut Context<'_>) -> Poll<Result<Instant, RejectReason>> {
+        if self.plan.repeat().has_zero_period() {
+            return Poll::Ready(Err(RejectReason::ZeroPeriod));
+        }
+        ready!(Pin::new(&mut self.sleep).poll(cx))?;
+        let tick = self.sleep.deadline();
+        let run = Run {
+            deadline: self.plan.deadline(),
+            started: self.sleep.home.engine.clock.now(),
+        };
+        self.sleep.reset_to(self.plan.advance(run, run.started));
+        Poll::Ready(Ok(tick))
+    }
+}
+
+#[cfg(feature = "futures-core")]
+impl futures_core::Stream for Interval {
+    type Item = Result<Instant, RejectReason>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.stream_has_ended {
+            return Poll::Ready(None);
+        }
+        let tick = ready!(self.poll_tick(cx));
+        self.stream_has_ended = tick.is_err();
+        Poll::Ready(Some(tick))
+    }
+}
+
+impl fmt::Debug for Interval {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Interval")
+            .field("repeat", self.plan.repeat())
+            .field("next", &self.sleep.deadline())
+            .finish()
+    }
+}

@@ -1,0 +1,160 @@
+//! An async timer: a one-shot task whose closure is a waker.
+//!
+//! The waker in a task never changes. A poll with another one cancels the task and files a new one,
+//! so every race with firing is the race between `cancel` and `start`, which one CAS settles.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+use std::{fmt, ptr};
+
+use super::Handle;
+use crate::engine::{Home, Moved, Phase};
+use crate::error::RejectReason;
+use crate::sync::Arc;
+use crate::task::{Alarm, Ending, Joiner, Label, Replace, TaskId, Ticket};
+use crate::time::{Nanos, When};
+
+impl Handle {
+    /// A future that is ready `delay` from now. It works on any async runtime.
+    #[inline]
+    pub fn sleep(&self, delay: Duration) -> Sleep {
+        self.sleep_to(self.engine().clock.deadline(When::After(delay)))
+    }
+
+    /// A future that is ready at `deadline`. It works on any async runtime.
+    #[inline]
+    pub fn sleep_until(&self, deadline: Instant) -> Sleep {
+        self.sleep_to(self.engine().clock.origin.nanos(deadline))
+    }
+
+    #[inline]
+    pub(super) fn sleep_to(&self, deadline: Nanos) -> Sleep {
+        Sleep {
+            home: self.home().clone(),
+            deadline,
+            progress: Progress::Unfiled,
+        }
+    }
+}
+
+/// What [`Waker::will_wake`] compares. It names the waker for as long as the task holds that.
+#[derive(PartialEq, Eq)]
+struct WakerId(usize, usize);
+
+impl WakerId {
+    #[inline]
+    fn of(waker: &Waker) -> Self {
+        Self(waker.data().addr(), ptr::from_ref(waker.vtable()).addr())
+    }
+}
+
+enum Progress {
+    Unfiled,
+    Filed(Joiner<()>, WakerId),
+    Over(Result<(), RejectReason>),
+}
+
+/// A future that waits for a deadline, from [`Handle::sleep`] or [`Handle::sleep_until`].
+///
+/// It gives [`Shutdown`](RejectReason::Shutdown) if the scheduler is shut down first. It uses no
+/// capacity and waits for no worker: whichever thread advances the wheel wakes it.
+#[must_use = "futures do nothing unless they are polled"]
+pub struct Sleep {
+    pub(super) home: Arc<Home>,
+    deadline: Nanos,
+    progress: Progress,
+}
+
+impl Sleep {
+    /// When it is ready.
+    pub fn deadline(&self) -> Instant {
+        self.home.engine.clock.origin.instant(self.deadline)
+    }
+
+    /// Changes the deadline. A task that is waiting is woken then, without another poll, and a
+    /// sleep that was over can be awaited again.
+    #[inline]
+    pub fn reset(&mut self, deadline: Instant) {
+        self.reset_to(self.home.engine.clock.origin.nanos(deadline));
+    }
+
+    #[inline]
+    pub(super) fn reset_to(&mut self, deadline: Nanos) {
+        self.deadline = deadline;
+        let moved = match &self.progress {
+            Progress::Filed(alarm, _) => self.home.engine.reschedule(alarm, deadline, Replace::Any),
+            _ => Moved::TooLate,
+        };
+        // If it has fired, its task has been woken, and will poll again.
+        if moved == Moved::TooLate {
+            self.progress = Progress::Unfiled;
+        }
+    }
+
+    #[inline]
+    fn unfile(&mut self, progress: Progress) {
+        if let Progress::Filed(alarm, _) = std::mem::replace(&mut self.progress, progress) {
+            self.home.engine.cancel_alarm(&alarm);
+        }
+    }
+
+    #[inline]
+    fn file(&mut self, waker: &Waker) {
+        let waker = waker.clone();
+        let id = WakerId::of(&waker);
+        let label = Label {
+            id: TaskId::ALARM,
+            deadline: self.deadline,
+            unit: None,
+        };
+        let (ticket, alarm) = Ticket::joinable(Alarm(waker), label, None);
+        self.home.engine.file(self.home.shard, ticket, &alarm);
+        self.unfile(Progress::Filed(alarm, id));
+    }
+
+    #[inline]
+    fn result(&self) -> Option<Result<(), RejectReason>> {
+        let engine = &self.home.engine;
+        match &self.progress {
+            Progress::Over(result) => Some(*result),
+            Progress::Filed(alarm, _) if alarm.state().ending() == Some(Ending::Completed) => {
+                Some(Ok(()))
+            }
+            _ if engine.phase() != Phase::Running => Some(Err(RejectReason::Shutdown)),
+            _ => (self.deadline <= engine.clock.now()).then_some(Ok(())),
+        }
+    }
+}
+
+impl Future for Sleep {
+    type Output = Result<(), RejectReason>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if let Some(result) = self.result() {
+            self.unfile(Progress::Over(result));
+            return Poll::Ready(result);
+        }
+        match &self.progress {
+            Progress::Filed(_, id) if *id == WakerId::of(cx.waker()) => {}
+            _ => self.file(cx.waker()),
+        }
+        Poll::Pending
+    }
+}
+
+impl Drop for Sleep {
+    #[inline]
+    fn drop(&mut self) {
+        self.unfile(Progress::Unfiled);
+    }
+}
+
+impl fmt::Debug for Sleep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sleep")
+            .field("deadline", &self.deadline())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,77 @@
+//! A time limit on a future.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use super::{Handle, Sleep};
+use crate::error::TimeoutError;
+
+impl Handle {
+    /// Gives `f` until `limit` from now to finish. It works on any async runtime.
+    pub fn timeout<Fut: IntoFuture>(&self, limit: Duration, f: Fut) -> Timeout<Fut::IntoFuture> {
+        Timeout {
+            sleep: self.sleep(limit),
+            future: f.into_future(),
+        }
+    }
+
+    /// Gives `f` until `deadline` to finish. It works on any async runtime.
+    pub fn timeout_at<Fut: IntoFuture>(
+        &self,
+        deadline: Instant,
+        f: Fut,
+    ) -> Timeout<Fut::IntoFuture> {
+        Timeout {
+            sleep: self.sleep_until(deadline),
+            future: f.into_future(),
+        }
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// A future with a time limit, from [`Handle::timeout`] or [`Handle::timeout_at`].
+    ///
+    /// The inner future is polled first, so one that is ready wins even after the deadline.
+    #[must_use = "futures do nothing unless they are polled"]
+    pub struct Timeout<Fut> {
+        #[pin]
+        future: Fut,
+        sleep: Sleep,
+    }
+}
+
+impl<Fut> Timeout<Fut> {
+    /// When it gives up.
+    pub fn deadline(&self) -> Instant {
+        self.sleep.deadline()
+    }
+
+    /// Takes the limit off, and gives the future back.
+    pub fn into_inner(self) -> Fut {
+        self.future
+    }
+}
+
+impl<Fut: Future> Future for Timeout<Fut> {
+    type Output = Result<Fut::Output, TimeoutError>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        if let Poll::Ready(output) = this.future.poll(cx) {
+            return Poll::Ready(Ok(output));
+        }
+        let slept = Pin::new(this.sleep).poll(cx);
+        slept
+            .map(|slept| Err(slept.map_or_else(TimeoutError::Rejected, |()| TimeoutError::Elapsed)))
+    }
+}
+
+impl<Fut> fmt::Debug for Timeout<Fut> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Timeout")
+            .field("deadline", &self.deadline())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,84 @@
+//! A task that is made once and armed many times.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use super::task_handle::reschedule;
+use crate::engine::{Moved, Phase};
+use crate::task::{Replace, Task, TaskId};
+use crate::time::{Nanos, When};
+
+/// A closure that runs each time that its timer fires: for idle timeouts, heartbeats and debouncing.
+///
+/// [`Handle::timer`](crate::Handle::timer) makes one. Arming, moving and disarming it are lock-free
+/// and allocate no task. It holds one unit of capacity, and dropping it disarms it. Its runs never
+/// overlap, and a panic in one leaves it usable.
+#[must_use = "dropping a timer disarms it"]
+pub struct Timer {
+    task: Task,
+}
+
+impl Timer {
+    pub(super) fn new(task: Task) -> Self {
+        Self { task }
+    }
+
+    /// The id that the hooks see for its runs.
+    pub fn id(&self) -> TaskId {
+        self.task.id()
+    }
+
+    /// Makes it fire once, `delay` from now, in place of any deadline that it had.
+    ///
+    /// Armed during its own run, it fires again afterwards. Returns false only after shutdown.
+    #[inline]
+    pub fn arm(&self, delay: Duration) -> bool {
+        self.set(When::After(delay), Replace::Any)
+    }
+
+    /// Makes it fire once, at `deadline`, as [`arm`](Self::arm) does.
+    #[inline]
+    pub fn arm_at(&self, deadline: Instant) -> bool {
+        self.set(When::At(deadline), Replace::Any)
+    }
+
+    /// Arms it for `deadline`, unless it is armed for earlier. Returns false only after shutdown.
+    #[inline]
+    pub fn arm_no_later_than(&self, deadline: Instant) -> bool {
+        self.set(When::At(deadline), Replace::Later)
+    }
+
+    #[inline]
+    fn set(&self, when: When, replace: Replace) -> bool {
+        self.task.home().engine.phase() == Phase::Running && reschedule(&self.task, when, replace)
+    }
+
+    /// Disarms it, and returns whether that kept a run from starting. A run in progress goes on.
+    #[inline]
+    pub fn disarm(&self) -> bool {
+        let engine = &self.task.home().engine;
+        let moved = engine.reschedule(&self.task, Nanos::UNARMED, Replace::Any);
+        matches!(moved, Moved::From(Some(deadline)) if deadline != Nanos::UNARMED)
+    }
+
+    /// When it fires next, if it is armed.
+    pub fn deadline(&self) -> Option<Instant> {
+        let deadline = self.task.state().next_deadline()?;
+        (deadline != Nanos::UNARMED).then(|| self.task.home().engine.clock.origin.instant(deadline))
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        self.task.home().engine.cancel(&self.task);
+    }
+}
+
+impl fmt::Debug for Timer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Timer")
+            .field("id", &self.id())
+            .field("deadline", &self.deadline())
+            .finish()
+    }
+}

@@ -1,0 +1,113 @@
+//! Knows which scheduler the calling code was called by, so that it never waits for itself.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::{iter, ptr};
+
+use super::{Engine, Phase};
+use crate::sync::thread_local;
+use crate::task::Task;
+use crate::unwind::contain;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Role<'a> {
+    /// One of a pool's threads, or the caller that drives a `Driver` or a `Simulation`.
+    Host,
+    /// A hook, a waker or a destructor, on any thread.
+    Callback,
+    /// A run of this task, with its hooks and its destructors.
+    Run(&'a Task),
+}
+
+struct Frame<'a> {
+    engine: &'a Engine,
+    role: Role<'a>,
+    outer: Option<&'a Frame<'a>>,
+}
+
+thread_local! {
+    /// Null, or a frame on this thread's stack. Having no destructor, it is there to the very end.
+    static INNERMOST: Cell<*const ()> = const { Cell::new(ptr::null()) };
+}
+
+#[inline]
+fn with_innermost<R>(f: impl FnOnce(Option<&Frame<'_>>) -> R) -> R {
+    // SAFETY: `enter` points this at a frame only while that frame is below us on the stack.
+    f(unsafe { INNERMOST.with(Cell::get).cast::<Frame<'_>>().as_ref() })
+}
+
+/// Runs `f`, which may call a user's code, on behalf of `engine`.
+#[inline]
+pub(crate) fn enter<R>(engine: &Engine, role: Role<'_>, f: impl FnOnce() -> R) -> R {
+    struct Restore(*const ());
+
+    impl Drop for Restore {
+        #[inline]
+        fn drop(&mut self) {
+            INNERMOST.with(|innermost| innermost.set(self.0));
+        }
+    }
+
+    with_innermost(|outer| {
+        let frame = Frame {
+            engine,
+            role,
+            outer,
+        };
+        let pointer = ptr::from_ref(&frame).cast();
+        let _restore = Restore(INNERMOST.with(|innermost| innermost.replace(pointer)));
+        f()
+    })
+}
+
+/// Whether the task that calls this has been asked to stop.
+///
+/// That is so once [`cancel`](crate::TaskHandle::cancel) has been called on it, or
+/// [`shutdown_now`](crate::Handle::shutdown_now) on its scheduler. Nothing interrupts a task: a long
+/// one should ask now and then. Outside a task this is `false`.
+pub fn stop_requested() -> bool {
+    with_innermost(|innermost| {
+        let verdict = |frame: &Frame<'_>| match frame.role {
+            Role::Run(task) => {
+                Some(task.state().is_stopping() || frame.engine.phase() >= Phase::Stopped)
+            }
+            Role::Host | Role::Callback => None,
+        };
+        iter::successors(innermost, |frame| frame.outer).find_map(verdict) == Some(true)
+    })
+}
+
+impl Engine {
+    /// Calls a user's code that is not a task, and survives it.
+    pub(crate) fn callback(&self, f: impl FnOnce()) {
+        enter(self, Role::Callback, || contain(f));
+    }
+
+    fn has_frame(&self, matches: impl Fn(Role<'_>) -> bool) -> bool {
+        with_innermost(|innermost| {
+            iter::successors(innermost, |frame| frame.outer)
+                .any(|frame| ptr::eq(frame.engine, self) && matches(frame.role))
+        })
+    }
+
+    /// Whether this engine is waiting for the calling code to return.
+    pub(crate) fn is_calling(&self) -> bool {
+        self.has_frame(|_| true)
+    }
+
+    /// Why this thread would wait for ever for the unfinished `task`, if it would.
+    pub(crate) fn deadlock(&self, task: &Task) -> Option<&'static str> {
+        let is_task = |role: Role<'_>| matches!(role, Role::Run(own) if own.id() == task.id());
+        if self.has_frame(is_task) {
+            Some("a task cannot join itself: that would wait for ever")
+        } else if self.pool().is_none() && self.has_frame(|role| !matches!(role, Role::Callback)) {
+            Some(
+                "cannot join an unfinished task from inside its own Driver or Simulation: \
+                 that would wait for ever",
+            )
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! A user's hooks, and what they are shown.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant};
+
+use crate::sync::{AtomicBool, Mutex, RwLock, fence, lock};
+use crate::task::{TaskId, TaskStatus};
+use crate::unwind::{Payload, catch, contain};
+
+/// One run of a task, as the hooks see it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TaskInfo {
+    pub(super) id: TaskId,
+    pub(super) deadline: Instant,
+    pub(super) lateness: Duration,
+    pub(super) is_periodic: bool,
+}
+
+impl TaskInfo {
+    /// The task's id, which its handle has too.
+    pub fn id(&self) -> TaskId {
+        self.id
+    }
+
+    /// When this run was due.
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    /// How long after its deadline this run started.
+    pub fn lateness(&self) -> Duration {
+        self.lateness
+    }
+
+    /// Whether the task repeats by itself. A [`Timer`](crate::Timer) does not.
+    pub fn is_periodic(&self) -> bool {
+        self.is_periodic
+    }
+}
+
+/// A run that is about to happen, given to [`around_task`](crate::Builder::around_task).
+///
+/// Dropping it skips the run, and a one-shot then ends as cancelled.
+#[must_use = "the run is skipped unless `run` is called"]
+pub struct Task<'a> {
+    pub(super) info: TaskInfo,
+    pub(super) call: &'a mut dyn FnMut() -> TaskStatus,
+}
+
+impl Task<'_> {
+    /// Which run this is.
+    pub fn info(&self) -> TaskInfo {
+        self.info
+    }
+
+    /// Runs the closure, and returns [`Completed`](TaskStatus::Completed) or
+    /// [`Panicked`](TaskStatus::Panicked). It does not unwind.
+    pub fn run(self) -> TaskStatus {
+        (self.call)()
+    }
+}
+
+impl fmt::Debug for Task<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Task").field(&self.info).finish()
+    }
+}
+
+/// A closure that many threads may be calling, and that is dropped at termination.
+///
+/// Nobody waits for its lock. If `retire` finds a call in progress, the last call to return drops
+/// the closure, by the same two fences as in [`Waiters`](crate::task::Waiters).
+pub(crate) struct Hook<F: ?Sized>(Option<Installed<F>>);
+
+struct Installed<F: ?Sized> {
+    closure: RwLock<Option<Box<F>>>,
+    retired: AtomicBool,
+}
+
+impl<F: ?Sized> Hook<F> {
+    pub(crate) fn new(closure: Box<F>) -> Self {
+        Self(Some(Installed {
+            closure: RwLock::new(Some(closure)),
+            retired: AtomicBool::new(false),
+        }))
+    }
+
+    #[inline]
+    pub(crate) fn is_set(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Lends the closure to `call`, unless there is none or it has been retired.
+    pub(crate) fn with<R>(&self, call: impl FnOnce(&F) -> R) -> Option<Result<R, Payload>> {
+        let installed = self.0.as_ref()?;
+        let result = catch({
+            let closure = installed.closure.try_read().ok()?;
+            move || closure.as_deref().map(call)
+        });
+        // With the fence in `retire`: it finds the lock free, or this finds the hook retired.
+        fence(SeqCst);
+        if installed.retired.load(Relaxed) {
+            self.retire();
+        }
+        result.transpose()
+    }
+
+    pub(crate) fn retire(&self) {
+        let Some(installed) = &self.0 else { return };
+        installed.retired.store(true, Relaxed);
+        // See `with`. As in `Waiters::wake_all`, loom's locks hide the need for it.
+        fence(SeqCst);
+        let closure = installed.closure.try_write().map(|mut slot| slot.take());
+        contain(|| drop(closure));
+    }
+}
+
+impl<F: ?Sized> Default for Hook<F> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+type AroundTask = dyn Fn(Task<'_>) + Send + Sync;
+type OnPanic = dyn Fn(&TaskInfo, &(dyn Any + Send)) + Send + Sync;
+
+#[derive(Default)]
+pub(crate) struct Hooks {
+    pub(crate) around_task: Hook<AroundTask>,
+    pub(crate) on_panic: Hook<OnPanic>,
+    pub(crate) on_terminated: Mutex<Option<Box<dyn FnOnce() + Send>>>,
+}
+
+impl Hooks {
+    /// Runs `on_terminated` and drops them all. Only the thread that terminates takes the lock.
+    pub(super) fn finish(&self) {
+        let on_terminated = lock(&self.on_terminated).take();
+        on_terminated.into_iter().for_each(contain);
+        self.around_task.retire();
+        self.on_panic.retire();
+    }
+}

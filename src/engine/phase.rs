@@ -1,0 +1,50 @@
+//! How far a scheduler has gone towards termination.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use crate::sync::AtomicU8;
+
+/// Each phase keeps fewer tasks than the one before, and there is no way back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    Running,
+    /// After `shutdown`: the two `run_*_after_shutdown` settings say what is kept.
+    Draining,
+    /// The `Scheduler` is being dropped: only what is due is kept.
+    Closing,
+    /// After `shutdown_now`: nothing is kept.
+    Stopped,
+    /// Every task has ended, and one thread is running `on_terminated`.
+    Terminating,
+    Terminated,
+}
+
+impl Phase {
+    #[inline]
+    fn from_number(number: u8) -> Self {
+        match number {
+            0 => Self::Running,
+            1 => Self::Draining,
+            2 => Self::Closing,
+            3 => Self::Stopped,
+            4 => Self::Terminating,
+            _ => Self::Terminated,
+        }
+    }
+}
+
+/// Acquire and `AcqRel`, with each other: whoever sees `Terminated` sees all that tasks did.
+#[derive(Default)]
+pub(super) struct PhaseCell(AtomicU8);
+
+impl PhaseCell {
+    #[inline]
+    pub(super) fn get(&self) -> Phase {
+        Phase::from_number(self.0.load(Acquire))
+    }
+
+    /// Goes on to `phase` unless that has been passed, and returns the phase before.
+    pub(super) fn raise(&self, phase: Phase) -> Phase {
+        Phase::from_number(self.0.fetch_max(phase as u8, AcqRel))
+    }
+}

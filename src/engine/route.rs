@@ -1,0 +1,126 @@
+//! Puts a ticket where it waits, and makes sure that someone comes for it in time.
+//!
+//! No wake-up is lost, because each side writes, fences, and then reads what the other writes:
+//!
+//! ```text
+//!     filer:    fill a cell           fence    if `next_turn` is too late: lower it, and ring
+//!     advance:  store `next_turn`     fence    look through the wheel again
+//! ```
+//!
+//! The models are in `loom-tests/models/waking.rs`.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use super::{Engine, Host, Phase};
+use crate::shard::Shard;
+use crate::sync::fence;
+use crate::task::{Task, Ticket};
+use crate::time::Nanos;
+use crate::wheel::{Density, Inserted};
+
+impl Engine {
+    /// Sends a ticket to the workers' queue if it is due, and otherwise to the wheel.
+    pub(crate) fn route(&self, ticket: Ticket, now: Nanos) {
+        match ticket.state().deadline() {
+            Some(deadline) if deadline <= now => {
+                let task = Task::clone(&ticket);
+                self.enqueue(ticket, Some(&task));
+            }
+            _ => self.refile(ticket),
+        }
+    }
+
+    pub(super) fn refile(&self, ticket: Ticket) {
+        let task = Task::clone(&ticket);
+        self.file(self.wheel.local_shard(), ticket, &task);
+    }
+
+    /// Puts `task`'s ticket in the wheel. It takes no lock, and retries only after another thread
+    /// has made progress.
+    #[inline]
+    pub(crate) fn file(&self, shard: Shard, mut ticket: Ticket, task: &Task) {
+        loop {
+            let Some(deadline) = task.state().deadline() else {
+                return self.wheel.discard(ticket);
+            };
+            match self.wheel.insert(shard, ticket, deadline) {
+                // Neither cancelled nor moved earlier by a thread that found the cell still empty.
+                Inserted::InTime(attention) if task.state().deadline() >= Some(deadline) => {
+                    break self.turn_for_deadline(attention);
+                }
+                _ => match self.take_ticket(task) {
+                    Some(taken_back) => ticket = taken_back,
+                    None => break,
+                },
+            }
+        }
+        self.apply_shutdown(task);
+    }
+
+    /// Takes `task`'s ticket out of the wheel, if it is in a cell.
+    #[inline]
+    pub(super) fn take_ticket(&self, task: &Task) -> Option<Ticket> {
+        let (ticket, density) = self.wheel.remove(task)?;
+        if density == Density::Sparse {
+            self.request_turn(self.clock.now());
+        }
+        Some(ticket)
+    }
+
+    /// Puts a due ticket in the workers' queue. A recurring task must come with `task`.
+    #[inline]
+    pub(super) fn enqueue(&self, ticket: Ticket, task: Option<&Task>) {
+        self.ready.push(ticket);
+        // With the fences of a worker that stops looking, of `next_wake` and of a shutdown: they
+        // find the ticket, or this finds that they will not.
+        fence(SeqCst);
+        match &self.host {
+            Host::Pool(pool) => pool.call_worker(),
+            Host::Driver(_) => self.turn_by(Nanos::ZERO),
+            Host::Simulation => {}
+        }
+        match (self.phase(), task) {
+            (Phase::Running, _) => {}
+            (Phase::Draining | Phase::Closing, Some(task)) => self.apply_shutdown(task),
+            (Phase::Draining | Phase::Closing, None) => {}
+            _ => self.stop_and_discard(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn next_turn(&self) -> Nanos {
+        Nanos(self.next_turn.load(Relaxed))
+    }
+
+    /// Asks for a turn by `time`, for something other than a ticket that was just filed.
+    #[cold]
+    pub(super) fn request_turn(&self, time: Nanos) {
+        // With the fence in `plan_next_turn`: it finds the request, or this finds its plan.
+        fence(SeqCst);
+        self.turn_by(time);
+    }
+
+    #[inline]
+    fn turn_for_deadline(&self, attention: Nanos) {
+        if attention < self.next_turn() {
+            self.turn_by(attention.after(self.settings.coalesce));
+        }
+    }
+
+    #[inline]
+    fn turn_by(&self, time: Nanos) {
+        if time < self.next_turn() && time.0 < self.next_turn.fetch_min(time.0, Relaxed) {
+            self.ring();
+        }
+    }
+
+    /// Tells the host to look at `next_turn` and the phase again.
+    #[cold]
+    pub(super) fn ring(&self) {
+        match &self.host {
+            Host::Pool(pool) => pool.wake_timer_thread(),
+            Host::Driver(wake) => self.callback(|| drop(wake.with(|wake| wake()))),
+            Host::Simulation => {}
+        }
+    }
+}

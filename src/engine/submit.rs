@@ -1,0 +1,194 @@
+//! Decides whether a task is accepted, before its closure is touched, and then sends it on its way.
+
+use super::{Engine, Home, Panics, Phase};
+use crate::error::RejectReason;
+use crate::ledger::{Event, Unit};
+use crate::sync::scaled;
+use crate::task::{AfterCancel, Ending, Kind, Label, Task, TaskId, Ticket};
+use crate::time::Nanos;
+use crate::trace;
+
+/// How many cancelled tasks may wait behind blocked workers, unless the capacity is higher.
+const MIN_STRAY_LIMIT: usize = scaled(1 << 16, 4);
+
+/// What a scheduler that is at its [capacity](crate::Builder::capacity) does with one more task.
+///
+/// Where a policy cannot apply, the task is rejected.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum WhenFull {
+    /// Hands the closure back.
+    #[default]
+    Reject,
+    /// Runs an [`execute`](crate::Handle::execute) or a [`submit`](crate::Handle::submit) on the
+    /// calling thread, which slows the producer down.
+    CallerRuns,
+    /// Drops the closure, and returns a handle that is already cancelled.
+    Discard,
+    /// Makes room by cancelling the first one-shot in the workers' queue.
+    DiscardOldest,
+}
+
+/// How a task is submitted, which decides what a full scheduler may do with it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Manner {
+    /// `execute` and `submit`.
+    Immediate,
+    Scheduled,
+    /// A `Timer`, which has no handle that could be returned cancelled.
+    Reusable,
+    /// On the caller, with no need of capacity.
+    Inline,
+}
+
+/// Where an admitted task goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    Wheel,
+    Queue,
+    Caller,
+    Discard,
+}
+
+/// A place for one task. Termination waits until it has been launched and has ended.
+#[must_use = "an admission that is not launched holds up termination"]
+pub(crate) struct Admission {
+    pub(crate) label: Label,
+    way: Way,
+}
+
+impl Home {
+    #[inline]
+    pub(crate) fn admit(
+        &self,
+        manner: Manner,
+        deadline: Nanos,
+        now: Nanos,
+    ) -> Result<Admission, RejectReason> {
+        let engine = &*self.engine;
+        let open = engine.phase() == Phase::Running;
+        let Some(id) = open.then(|| engine.ledger.enter(self.shard)).flatten() else {
+            return Err(engine.reject(RejectReason::Shutdown));
+        };
+        if let Some(pool) = engine.pool() {
+            if let Err(reason) = pool.prestart(&self.engine) {
+                return Err(engine.turn_away(reason));
+            }
+        }
+        let way = match manner {
+            Manner::Inline => return Ok(Admission::new(id, deadline, None, Way::Caller)),
+            _ if deadline <= now => Way::Queue,
+            _ => Way::Wheel,
+        };
+        match self.take_unit(way) {
+            Some(unit) => Ok(Admission::new(id, deadline, Some(unit), way)),
+            None => self.admit_when_full(manner, Admission::new(id, deadline, None, way)),
+        }
+    }
+
+    #[inline]
+    fn take_unit(&self, way: Way) -> Option<Unit> {
+        let engine = &*self.engine;
+        // A cancelled task stays in the workers' queue until a worker gets there. Delayed tasks can
+        // add to those too, once they are due, so they have a limit as well.
+        let limit = engine.settings.capacity.max(MIN_STRAY_LIMIT);
+        let limit = match way {
+            Way::Queue => limit,
+            _ => limit.saturating_mul(2),
+        };
+        if engine.wheel.stray_cancels() > limit {
+            return None;
+        }
+        engine.ledger.take_unit(self.shard)
+    }
+
+    #[cold]
+    fn admit_when_full(
+        &self,
+        manner: Manner,
+        mut admission: Admission,
+    ) -> Result<Admission, RejectReason> {
+        let engine = &*self.engine;
+        match engine.settings.when_full {
+            WhenFull::CallerRuns if manner == Manner::Immediate => {
+                engine.ledger.count(Event::CallerRan);
+                admission.way = Way::Caller;
+            }
+            WhenFull::Discard if manner != Manner::Reusable => admission.way = Way::Discard,
+            WhenFull::DiscardOldest => loop {
+                let discarded = engine.discard_oldest();
+                admission.label.unit = self.take_unit(admission.way);
+                match admission.label.unit {
+                    Some(_) => break,
+                    // Another submitter took the room.
+                    None if discarded.is_some() => {}
+                    None => return Err(engine.turn_away(RejectReason::Full)),
+                }
+            },
+            _ => return Err(engine.turn_away(RejectReason::Full)),
+        }
+        Ok(admission)
+    }
+
+    /// Sends an admitted task on its way. `task` is another reference to it, if the caller has one.
+    #[inline]
+    pub(crate) fn launch(&self, admission: Admission, ticket: Ticket, task: Option<&Task>) {
+        let engine = &*self.engine;
+        match (admission.way, task) {
+            (Way::Queue, task) => engine.enqueue(ticket, task),
+            (Way::Wheel, Some(task)) => engine.file(self.shard, ticket, task),
+            (Way::Wheel, None) => engine.refile(ticket),
+            (Way::Caller, _) => drop(engine.run(ticket, &mut engine.clock.now(), Panics::Keep)),
+            (Way::Discard, _) => drop(engine.discard(ticket)),
+        }
+    }
+}
+
+impl Admission {
+    #[inline]
+    fn new(id: TaskId, deadline: Nanos, unit: Option<Unit>, way: Way) -> Self {
+        Self {
+            label: Label { id, deadline, unit },
+            way,
+        }
+    }
+}
+
+impl Engine {
+    #[cold]
+    pub(crate) fn reject(&self, reason: RejectReason) -> RejectReason {
+        self.ledger.count(Event::Rejected);
+        trace::rejected(reason);
+        reason
+    }
+
+    /// Rejects a task that has already been counted in.
+    #[cold]
+    fn turn_away(&self, reason: RejectReason) -> RejectReason {
+        self.leave(None);
+        self.reject(reason)
+    }
+
+    /// Cancels a task for want of room, and returns its id unless it was cancelled already.
+    fn discard(&self, ticket: Ticket) -> Option<TaskId> {
+        let AfterCancel::End(claim, _) = ticket.cancel() else {
+            self.wheel.discard(ticket);
+            return None;
+        };
+        self.ledger.count(Event::Discarded);
+        self.end_waiting(claim, Ending::Cancelled);
+        Some(ticket.id())
+    }
+
+    /// Discards the first one-shot in the workers' queue. Recurring tasks ahead of it go to the back.
+    fn discard_oldest(&self) -> Option<TaskId> {
+        self.ready.drain().find_map(|ticket| {
+            let is_due = ticket.state().deadline() <= Some(self.clock.now());
+            if ticket.kind() == Kind::Once && is_due {
+                return self.discard(ticket);
+            }
+            self.route(ticket, self.clock.now());
+            None
+        })
+    }
+}

@@ -1,0 +1,75 @@
+//! The host for an application's own event loop.
+
+use std::time::Instant;
+
+use super::owns_handle;
+use crate::api::Handle;
+use crate::engine::{MOST_RELEASED, Panics, Ran, Role, enter};
+use crate::time::Nanos;
+
+/// A scheduler with no threads: the application's loop runs its tasks, in real time.
+///
+/// [`Builder::build_driver`](crate::Builder::build_driver) makes one. The loop calls
+/// [`run_due`](Self::run_due), and then sleeps until [`next_wake`](Self::next_wake) or until the
+/// `wake` callback is called. It derefs to [`Handle`], and dropping it cancels every task.
+#[derive(Debug)]
+pub struct Driver {
+    handle: Handle,
+}
+
+owns_handle!(Driver);
+
+impl Driver {
+    pub(super) fn new(handle: Handle) -> Self {
+        Self { handle }
+    }
+
+    /// Runs up to `limit` due tasks on this thread, and returns how many it ran.
+    ///
+    /// Tasks that come due meanwhile are run too, so `limit` is what bounds the call. Async timers
+    /// that are due are woken, and do not count.
+    pub fn run_due(&mut self, limit: usize) -> usize {
+        let engine = &**self.engine();
+        enter(engine, Role::Host, || {
+            let mut ran = 0;
+            loop {
+                let mut now = engine.clock.now();
+                let mut released = 0;
+                if engine.next_turn() <= now {
+                    let due = engine.turn().advance(now);
+                    released = due.alarms.len();
+                    engine.fire(due.alarms, now);
+                }
+                match (ran < limit).then(|| engine.ready.pop()).flatten() {
+                    Some(ticket) => match engine.run(ticket, &mut now, Panics::Keep) {
+                        Ran::No => {}
+                        Ran::Yes | Ran::Panicking(_) => ran += 1,
+                    },
+                    // A crowd of async timers may stand in front of a task that is due.
+                    None if released == MOST_RELEASED => {}
+                    None => return ran,
+                }
+            }
+        })
+    }
+
+    /// When to call [`run_due`](Self::run_due) next, or `None` if there is no need to.
+    ///
+    /// It is never later than the next deadline, and is in the past while a task is due. It can be
+    /// earlier, a few times for each deadline, when the wheel has timers to move down a level.
+    pub fn next_wake(&mut self) -> Option<Instant> {
+        let engine = self.engine();
+        engine.turn().prepare(engine.clock.now());
+        let next = match engine.ready.is_empty() {
+            true => engine.next_turn(),
+            false => Nanos::ZERO,
+        };
+        engine.clock.wait_limit(next)
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.engine().stop_and_discard();
+    }
+}

@@ -1,0 +1,79 @@
+//! The host that has its own threads.
+
+use std::time::Duration;
+
+use super::{Builder, owns_handle};
+use crate::api::Handle;
+use crate::engine::Phase;
+use crate::error::ConfigError;
+
+/// A pool of workers that run closures now, after a delay or periodically.
+///
+/// It derefs to [`Handle`], which has the methods that submit tasks.
+///
+/// Dropping it cancels periodic tasks and those that are not yet due, lets the due ones finish, and
+/// joins its threads. Dropped from one of its own tasks or hooks, it does the same without waiting.
+#[derive(Debug)]
+pub struct Scheduler {
+    handle: Handle,
+    on_drop: Threads,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Threads {
+    Join,
+    Leave,
+}
+
+owns_handle!(Scheduler);
+
+impl Scheduler {
+    /// Starts a scheduler with this many workers, and otherwise the default settings.
+    ///
+    /// # Errors
+    ///
+    /// If `workers` is not in `1..=4096`, or a thread cannot start.
+    pub fn new(workers: usize) -> Result<Scheduler, ConfigError> {
+        Self::builder().workers(workers).build()
+    }
+
+    /// The default settings, to change and build.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    pub(super) fn start(handle: Handle) -> Result<Self, ConfigError> {
+        let scheduler = Self {
+            handle,
+            on_drop: Threads::Join,
+        };
+        let engine = scheduler.engine();
+        engine.pool().map_or(Ok(()), |pool| pool.start(engine))?;
+        Ok(scheduler)
+    }
+
+    /// Calls [`shutdown`](Handle::shutdown), and waits up to `timeout` for the tasks to end.
+    ///
+    /// If they do not, it calls [`shutdown_now`](Handle::shutdown_now), drops what that takes out,
+    /// leaves the threads to end by themselves, and returns false.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> bool {
+        self.shutdown();
+        let terminated = self.await_termination(timeout);
+        if !terminated {
+            self.engine().stop_and_discard();
+            self.on_drop = Threads::Leave;
+        }
+        terminated
+    }
+}
+
+impl Drop for Scheduler {
+    fn drop(&mut self) {
+        let engine = self.engine();
+        engine.shut_down(Phase::Closing);
+        if self.on_drop == Threads::Join && !engine.is_calling() {
+            engine.await_termination(Duration::MAX);
+            engine.pool().inspect(|pool| pool.join());
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The host with a virtual clock.
+
+use std::panic;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::{Duration, Instant};
+
+use super::{Builder, owns_handle};
+use crate::api::Handle;
+use crate::engine::{Engine, Panics, Ran, Role, enter};
+use crate::time::Nanos;
+
+/// A scheduler for tests: no threads, and a clock that moves only when it is told to.
+///
+/// It uses the same wheel as a [`Scheduler`](crate::Scheduler), and runs tasks on the thread that
+/// advances it. Unless it has an [`on_panic`](Builder::on_panic) hook, a task's panic goes on to
+/// that caller, so the test fails. It derefs to [`Handle`], and dropping it cancels every task.
+#[derive(Debug)]
+pub struct Simulation {
+    handle: Handle,
+}
+
+owns_handle!(Simulation);
+
+impl Default for Simulation {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Simulation {
+    /// A simulation with the default settings. [`Builder::build_simulation`] takes others.
+    pub fn new() -> Simulation {
+        (Builder::new().build_simulation()).expect("the default settings are valid")
+    }
+
+    pub(super) fn around(handle: Handle) -> Self {
+        Self { handle }
+    }
+
+    /// Moves the clock on by `by`, runs what is due up to and including the new time, and returns
+    /// the number of runs. Each runs with the clock at its deadline, unless that had passed.
+    ///
+    /// # Panics
+    ///
+    /// If a task does, and there is no `on_panic` hook. The clock then stays at that task.
+    pub fn advance(&mut self, by: Duration) -> usize {
+        self.run_until(self.engine().clock.now().after(by))
+    }
+
+    /// Advances to `to`, as [`advance`](Self::advance) does. The clock never goes back.
+    ///
+    /// # Panics
+    ///
+    /// As for `advance`.
+    pub fn advance_to(&mut self, to: Instant) -> usize {
+        self.run_until(self.engine().clock.origin.nanos(to))
+    }
+
+    /// Moves the clock on by `by` and runs nothing, as if the process had been paused.
+    pub fn stall(&mut self, by: Duration) {
+        let clock = &self.engine().clock;
+        clock.skip_to(clock.now().after(by));
+    }
+
+    /// The exact deadline of the task or async timer that is next, if one will ever be due.
+    pub fn next_deadline(&mut self) -> Option<Instant> {
+        let engine = self.engine();
+        let queued = first_queued(engine);
+        let waiting = engine.turn().next_deadline(engine.clock.now());
+        let earliest = queued.into_iter().chain(waiting).min()?;
+        Some(engine.clock.origin.instant(earliest))
+    }
+
+    /// Goes to the next deadline and runs one task, or wakes the async timers that are due there.
+    /// Returns false, and leaves the clock alone, if nothing will ever be due.
+    ///
+    /// # Panics
+    ///
+    /// As for [`advance`](Self::advance).
+    pub fn step(&mut self) -> bool {
+        let engine = self.engine();
+        while fire_due(engine) == 0 && !run_next(engine) {
+            match engine.turn().next_deadline(engine.clock.now()) {
+                Some(deadline) => engine.clock.skip_to(deadline),
+                None => return false,
+            }
+        }
+        true
+    }
+
+    /// Polls `f` to its end, taking a [`step`](Self::step) whenever it waits.
+    ///
+    /// # Panics
+    ///
+    /// If `f` waits when nothing is left that could be due, and as for [`advance`](Self::advance).
+    #[track_caller]
+    pub fn block_on<Fut: IntoFuture>(&mut self, f: Fut) -> Fut::Output {
+        let mut future = pin!(f.into_future());
+        let woken = Arc::new(Woken::default());
+        let waker = Waker::from(woken.clone());
+        loop {
+            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+                return output;
+            }
+            // Acquire, with `wake`: the next poll sees what the future was woken for.
+            assert!(
+                woken.0.swap(false, Acquire) || self.step() || woken.0.swap(false, Acquire),
+                "block_on would wait for ever: the future is pending, and nothing is left to run"
+            );
+        }
+    }
+
+    fn run_until(&mut self, end: Nanos) -> usize {
+        let engine = self.engine();
+        let end = end.min(Nanos::LAST);
+        let mut runs = 0;
+        loop {
+            fire_due(engine);
+            if run_next(engine) {
+                runs += 1;
+            } else if engine.next_turn() <= end {
+                engine.clock.skip_to(engine.next_turn());
+            } else {
+                engine.clock.skip_to(end);
+                return runs;
+            }
+        }
+    }
+}
+
+/// Queues every task that is due, wakes the async timers, and returns how many it woke.
+fn fire_due(engine: &Engine) -> usize {
+    let (now, mut fired) = (engine.clock.now(), 0);
+    while engine.next_turn() <= now {
+        let released = engine.turn().advance(now);
+        fired += enter(engine, Role::Host, || engine.fire(released.alarms, now));
+    }
+    fired
+}
+
+/// Runs the first queued task that is still due, and returns whether there was one.
+fn run_next(engine: &Engine) -> bool {
+    while let Some(ticket) = engine.ready.pop() {
+        let run = || engine.run(ticket, &mut engine.clock.now(), Panics::PassOn);
+        match enter(engine, Role::Host, run) {
+            Ran::No => {}
+            Ran::Yes => return true,
+            Ran::Panicking(payload) => panic::resume_unwind(payload.into_inner()),
+        }
+    }
+    false
+}
+
+/// The deadline of the task that `run_next` would run.
+fn first_queued(engine: &Engine) -> Option<Nanos> {
+    let now = engine.clock.now();
+    loop {
+        let ticket = engine.ready.pop()?;
+        match ticket.state().deadline() {
+            Some(deadline) if deadline <= now => {
+                engine.ready.put_back(ticket);
+                return Some(deadline);
+            }
+            _ => engine.route(ticket, now),
+        }
+    }
+}
+
+impl Drop for Simulation {
+    fn drop(&mut self) {
+        self.engine().stop_and_discard();
+    }
+}
+
+#[derive(Default)]
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        // Release: see `block_on`.
+        self.0.store(true, Release);
+    }
+}

@@ -1,0 +1,272 @@
+//! When a periodic task runs next, as pure arithmetic.
+
+use std::time::{Duration, Instant};
+
+use crate::time::{Nanos, Origin, When};
+
+/// What a fixed-rate task does about runs whose time passed while it could not run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MissedRuns {
+    /// Makes up every run, one after another, taking turns with other due tasks.
+    #[default]
+    Burst,
+    /// Runs once, drops the rest, and returns to the original grid.
+    Skip,
+    /// Runs once, and starts a new grid from that run.
+    Delay,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Pace {
+    FixedRate,
+    FixedDelay,
+}
+
+/// The timetable of a periodic task or an [`Interval`](crate::Interval).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Repeat {
+    pace: Pace,
+    period: Duration,
+    first: When,
+    missed: MissedRuns,
+    jitter: Duration,
+    continue_after_panic: bool,
+}
+
+impl Repeat {
+    /// Runs each `period`, counted from the previous deadline, so that it never drifts.
+    pub fn fixed_rate(period: Duration) -> Repeat {
+        Self::new(Pace::FixedRate, period)
+    }
+
+    /// Runs `delay` after the end of the previous run.
+    pub fn fixed_delay(delay: Duration) -> Repeat {
+        Self::new(Pace::FixedDelay, delay)
+    }
+
+    fn new(pace: Pace, period: Duration) -> Self {
+        Self {
+            pace,
+            period,
+            first: When::After(period),
+            missed: MissedRuns::default(),
+            jitter: Duration::ZERO,
+            continue_after_panic: false,
+        }
+    }
+
+    /// Puts the first run `delay` after the submission, instead of one period.
+    pub fn initial_delay(mut self, delay: Duration) -> Self {
+        self.first = When::After(delay);
+        self
+    }
+
+    /// Puts the first run at `first`, instead of one period after the submission.
+    pub fn starting_at(mut self, first: Instant) -> Self {
+        self.first = When::At(first);
+        self
+    }
+
+    /// Sets what a fixed-rate task does about missed runs. A fixed delay misses none.
+    pub fn missed_runs(mut self, policy: MissedRuns) -> Self {
+        self.missed = policy;
+        self
+    }
+
+    /// Delays each run by a fresh random time of at most `up_to`. The grid does not move.
+    pub fn jitter(mut self, up_to: Duration) -> Self {
+        self.jitter = up_to;
+        self
+    }
+
+    /// Sets whether the task goes on after a run panics. By default it ends.
+    pub fn continue_after_panic(mut self, on: bool) -> Self {
+        self.continue_after_panic = on;
+        self
+    }
+
+    pub(crate) fn has_zero_period(&self) -> bool {
+        self.period.is_zero()
+    }
+
+    pub(crate) fn has_jitter(&self) -> bool {
+        !self.jitter.is_zero()
+    }
+}
+
+/// When one run was due, and when it began.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Run {
+    pub(crate) deadline: Nanos,
+    pub(crate) started: Nanos,
+}
+
+impl Run {
+    /// For a job that does not look.
+    pub(crate) const UNTIMED: Self = Self {
+        deadline: Nanos::ZERO,
+        started: Nanos::ZERO,
+    };
+}
+
+/// Tells a periodic task about its current run, and lets it choose the next.
+#[derive(Debug)]
+pub struct RunContext {
+    origin: Origin,
+    run: Run,
+    index: u64,
+    skipped: u64,
+    next: Option<When>,
+}
+
+impl RunContext {
+    /// How many runs came before this one.
+    pub fn index(&self) -> u64 {
+        self.index
+    }
+
+    /// When this run was due, jitter included.
+    pub fn deadline(&self) -> Instant {
+        self.origin.instant(self.run.deadline)
+    }
+
+    /// How long after its deadline this run began.
+    pub fn lateness(&self) -> Duration {
+        self.run.started.since(self.run.deadline)
+    }
+
+    /// How many points of the grid were dropped between the previous run's and this one's.
+    pub fn skipped(&self) -> u64 {
+        self.skipped
+    }
+
+    /// Puts the next run `delay` after the end of this one, and starts a new grid there.
+    pub fn next_in(&mut self, delay: Duration) {
+        self.next = Some(When::After(delay));
+    }
+
+    /// Puts the next run at `deadline`, and starts a new grid there.
+    pub fn next_at(&mut self, deadline: Instant) {
+        self.next = Some(When::At(deadline));
+    }
+}
+
+/// A [`Repeat`] in progress.
+#[derive(Debug)]
+pub(crate) struct Plan {
+    repeat: Repeat,
+    /// The coming run's point on the grid.
+    point: Nanos,
+    /// That point plus its jitter. A run with any other deadline has been rescheduled.
+    deadline: Nanos,
+    random: Random,
+    context: RunContext,
+}
+
+impl Plan {
+    pub(crate) fn new(repeat: Repeat, origin: Origin, now: Nanos, random: Random) -> Self {
+        let point = repeat.first.deadline(origin, now);
+        let mut plan = Self {
+            repeat,
+            point,
+            deadline: point,
+            random,
+            context: RunContext {
+                origin,
+                run: Run {
+                    deadline: point,
+                    started: point,
+                },
+                index: 0,
+                skipped: 0,
+                next: None,
+            },
+        };
+        plan.aim_at(point);
+        plan
+    }
+
+    pub(crate) fn repeat(&self) -> &Repeat {
+        &self.repeat
+    }
+
+    pub(crate) fn deadline(&self) -> Nanos {
+        self.deadline
+    }
+
+    pub(crate) fn continues_after_panic(&self) -> bool {
+        self.repeat.continue_after_panic
+    }
+
+    pub(crate) fn context(&mut self, run: Run) -> &mut RunContext {
+        if run.deadline != self.deadline {
+            self.context.skipped = 0;
+        }
+        self.context.run = run;
+        &mut self.context
+    }
+
+    /// Moves on from `run`, which ended at `ended`, and returns the next deadline.
+    pub(crate) fn advance(&mut self, run: Run, ended: Nanos) -> Nanos {
+        if run.deadline != self.deadline {
+            self.point = run.deadline;
+        }
+        let (point, skipped) = match (self.context.next.take(), self.repeat.pace) {
+            (Some(chosen), _) => (chosen.deadline(self.context.origin, ended), 0),
+            (None, Pace::FixedDelay) => (ended.after(self.repeat.period), 0),
+            (None, Pace::FixedRate) => self.next_on_grid(run),
+        };
+        self.context.index += 1;
+        self.context.skipped = skipped;
+        self.aim_at(point);
+        self.deadline
+    }
+
+    /// The point that follows `run`, and how many are dropped on the way to it.
+    fn next_on_grid(&self, run: Run) -> (Nanos, u64) {
+        let period = self.repeat.period;
+        // From the jittered deadline, so that jitter alone never makes a run count as missed.
+        let lateness = run.started.since(run.deadline);
+        if lateness < period {
+            return (self.point.after(period), 0);
+        }
+        // No more than the lateness, so both fit.
+        let missed = (lateness.as_nanos() / period.as_nanos()) as u64;
+        let dropped = Duration::from_nanos(missed * period.as_nanos() as u64);
+        match self.repeat.missed {
+            MissedRuns::Burst => (self.point.after(period), 0),
+            MissedRuns::Skip => (self.point.after(dropped).after(period), missed),
+            MissedRuns::Delay => (run.started.after(period), missed),
+        }
+    }
+
+    fn aim_at(&mut self, point: Nanos) {
+        self.point = point;
+        self.deadline = point.after(self.random.up_to(self.repeat.jitter));
+    }
+}
+
+/// SplitMix64 (Steele, Lea and Flood, 2014). Each seed gives the same draws on every platform.
+#[derive(Debug, Default)]
+pub(crate) struct Random(u64);
+
+impl Random {
+    /// The generator of a scheduler's `nth` jittered task.
+    pub(crate) fn stream(seed: u64, nth: u64) -> Self {
+        Self(Self(Self(seed).next() ^ nth).next())
+    }
+
+    fn next(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ (mixed >> 31)
+    }
+
+    fn up_to(&mut self, most: Duration) -> Duration {
+        let choices = u128::from(Nanos::ZERO.after(most).0) + 1;
+        Duration::from_nanos(((u128::from(self.next()) * choices) >> 64) as u64)
+    }
+}

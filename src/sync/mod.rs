@@ -1,0 +1,18 @@
+//! The one door to atomics, locks, sleeping and the clock: the platform's, or loom's.
+
+#[cfg(not(tourbillon_loom))]
+mod native;
+#[cfg(not(tourbillon_loom))]
+pub(crate) use native::*;
+
+#[cfg(tourbillon_loom)]
+pub mod model;
+#[cfg(tourbillon_loom)]
+pub(crate) use model::*;
+
+use std::sync::PoisonError;
+
+/// Locks `mutex`. No lock in this crate is held across a user's code, so poison means nothing.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,289 @@
+//! Loom's side of the facade, which only `loom-tests` compiles.
+//!
+//! Loom has no clock and no timed wait. Here time stands still until a model calls
+//! [`advance_clock`], which is also the only thing that ends a timed wait.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
+use std::{io, ptr, thread};
+
+use loom::sync::Condvar;
+
+use super::lock;
+
+pub(crate) use loom::cell::UnsafeCell;
+pub(crate) use loom::sync::atomic::{
+    AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence,
+};
+pub(crate) use loom::sync::{Arc, Mutex, MutexGuard, RwLock};
+pub(crate) use loom::thread::JoinHandle;
+
+#[cfg(not(crossbeam_loom))]
+compile_error!("without `--cfg crossbeam_loom` loom cannot see the epochs: run `cargo loom`");
+
+/// Loom's macro, taught to accept `const` initialisers.
+macro_rules! modelled_thread_local {
+    ($(#[$attribute:meta])* static $name:ident: $type:ty = const $value:block;) => {
+        loom::thread_local!(static $name: $type = $value);
+    };
+    ($($item:tt)*) => {
+        loom::thread_local!($($item)*);
+    };
+}
+pub(crate) use modelled_thread_local as thread_local;
+
+pub(crate) const fn scaled(_real: usize, modelled: usize) -> usize {
+    modelled
+}
+
+loom::lazy_static! {
+    pub(crate) static ref COLLECTOR: crossbeam_epoch::Collector = crossbeam_epoch::Collector::new();
+}
+
+/// Somewhere to sleep.
+type Bed = std::sync::Arc<(Mutex<()>, Condvar)>;
+
+// Loom runs all of a model's threads on one real thread, so they share these.
+std::thread_local! {
+    static START: Instant = Instant::now();
+    static ELAPSED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    /// Tells loom that reading the clock and moving it do not commute. It orders nothing.
+    static TICKS: RefCell<Option<std::rc::Rc<AtomicBool>>> = const { RefCell::new(None) };
+    static BEDS: RefCell<Vec<Bed>> = const { RefCell::new(Vec::new()) };
+    /// Freed allocations keep their memory until the execution ends, so that a late use is seen.
+    static GRAVEYARD: RefCell<Vec<(*mut u8, std::alloc::Layout)>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Resets the clock. Each execution of a model calls this first.
+#[allow(unsafe_code)]
+pub fn begin_execution() {
+    ELAPSED.set(Duration::ZERO);
+    TICKS.set(Some(AtomicBool::new(false).into()));
+    BEDS.take();
+    for (memory, layout) in GRAVEYARD.take() {
+        // SAFETY: `free` leaked this box, and the execution that could use it is over.
+        unsafe { std::alloc::dealloc(memory, layout) };
+    }
+}
+
+fn ticks() -> std::rc::Rc<AtomicBool> {
+    TICKS
+        .with_borrow(Clone::clone)
+        .expect("`begin_execution` was called")
+}
+
+/// Moves real time on, and ends the timed waits whose limit has come.
+pub fn advance_clock(by: Duration) {
+    ticks().store(true, Relaxed);
+    ELAPSED.set(ELAPSED.get() + by);
+    BEDS.with_borrow(Clone::clone).iter().for_each(wake_all);
+}
+
+pub(crate) fn now() -> Instant {
+    ticks().load(Relaxed);
+    untracked_now()
+}
+
+fn untracked_now() -> Instant {
+    START.with(|start| *start + ELAPSED.get())
+}
+
+fn wake_all(bed: &Bed) {
+    drop(lock(&bed.0));
+    bed.1.notify_all();
+}
+
+/// Sleeps until `awake` or `until`. Unlike a real wait it never returns for nothing, so a lost
+/// wake-up shows as a deadlock.
+fn sleep(bed: &Bed, until: Option<Instant>, awake: impl Fn() -> bool) {
+    if until.is_some() {
+        BEDS.with_borrow_mut(|beds| beds.push(bed.clone()));
+    }
+    let mut guard = lock(&bed.0);
+    while !awake() && until.is_none_or(|until| now() < until) {
+        guard = bed.1.wait(guard).unwrap();
+    }
+    if until.is_some() {
+        BEDS.with_borrow_mut(|beds| {
+            let own = beds.iter().position(|other| Bed::ptr_eq(bed, other));
+            own.map(|index| beds.swap_remove(index))
+        });
+    }
+}
+
+pub(crate) struct Futex {
+    pub(crate) word: AtomicU32,
+    is_timed: bool,
+    bed: Bed,
+}
+
+impl Futex {
+    pub(crate) fn untimed() -> Self {
+        Self {
+            word: AtomicU32::new(0),
+            is_timed: false,
+            bed: Bed::default(),
+        }
+    }
+
+    pub(crate) fn timed() -> Self {
+        Self {
+            is_timed: true,
+            ..Self::untimed()
+        }
+    }
+
+    pub(crate) fn wait(&self, until: Option<Instant>) {
+        let until = until.filter(|_| self.is_timed);
+        sleep(&self.bed, until, || self.word.load(Relaxed) != 0);
+    }
+
+    pub(crate) fn wake_one(&self) {
+        drop(lock(&self.bed.0));
+        self.bed.1.notify_one();
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Parker {
+    notified: AtomicBool,
+    bed: Bed,
+}
+
+impl Parker {
+    pub(crate) fn park(&self, until: Option<Instant>) {
+        sleep(&self.bed, until, || self.notified.swap(false, AcqRel));
+    }
+
+    pub(crate) fn unpark(&self) {
+        if !self.notified.swap(true, AcqRel) {
+            wake_all(&self.bed);
+        }
+    }
+}
+
+/// Stands in for `SegQueue`, which loom cannot see into. It orders each item's push before its pop
+/// and nothing else, so a pop may miss a push that it is not ordered after.
+pub(crate) struct Queue<T> {
+    pushed: AtomicUsize,
+    popped: AtomicUsize,
+    items: std::sync::Mutex<VecDeque<(AtomicBool, T)>>,
+}
+
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        Self {
+            pushed: AtomicUsize::new(0),
+            popped: AtomicUsize::new(0),
+            items: std::sync::Mutex::default(),
+        }
+    }
+}
+
+// Loom switches threads only before an atomic operation, so `items` changes in step with the counts.
+impl<T> Queue<T> {
+    pub(crate) fn push(&self, item: T) {
+        let published = AtomicBool::new(false);
+        published.store(true, Release);
+        self.pushed.fetch_add(1, Relaxed);
+        self.items.lock().unwrap().push_back((published, item));
+    }
+
+    pub(crate) fn pop(&self) -> Option<T> {
+        let next = |popped| (popped < self.pushed.load(Relaxed)).then_some(popped + 1);
+        self.popped.fetch_update(Relaxed, Relaxed, next).ok()?;
+        let (published, item) = self.items.lock().unwrap().pop_front().unwrap();
+        published.swap(true, Acquire);
+        Some(item)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        let popped = self.popped.load(Relaxed);
+        self.pushed.load(Relaxed).saturating_sub(popped)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+/// Spinning adds only repeats of the same loads, so a modelled worker does none.
+pub(crate) struct Backoff;
+
+impl Backoff {
+    pub(crate) fn new() -> Self {
+        Self
+    }
+
+    pub(crate) fn is_completed(&self) -> bool {
+        true
+    }
+
+    pub(crate) fn snooze(&self) {}
+}
+
+/// Fails the model if its allocation is leaked, used after it is freed, or freed unordered with a use.
+pub(crate) struct Canary {
+    is_alive: UnsafeCell<bool>,
+    _leak_check: loom::alloc::Track<()>,
+}
+
+#[allow(unsafe_code)]
+impl Canary {
+    pub(crate) fn new() -> Self {
+        Self {
+            is_alive: UnsafeCell::new(true),
+            _leak_check: loom::alloc::Track::new(()),
+        }
+    }
+
+    pub(crate) fn check(&self) {
+        // SAFETY: `free` keeps the memory, and loom reports a write that races with this read.
+        assert!(
+            self.is_alive.with(|alive| unsafe { *alive }),
+            "use after free"
+        );
+    }
+}
+
+#[allow(unsafe_code)]
+impl Drop for Canary {
+    fn drop(&mut self) {
+        self.check();
+        // SAFETY: loom reports any access that races with this write.
+        self.is_alive.with_mut(|alive| unsafe { *alive = false });
+    }
+}
+
+// SAFETY: loom checks each access to the cell.
+#[allow(unsafe_code)]
+unsafe impl Sync for Canary {}
+
+#[allow(unsafe_code)]
+pub(crate) fn free<T>(allocation: Box<T>) {
+    let memory = Box::into_raw(allocation);
+    // SAFETY: the box is ours, and only its canary is looked at again.
+    unsafe { ptr::drop_in_place(memory) };
+    GRAVEYARD
+        .with_borrow_mut(|graves| graves.push((memory.cast(), std::alloc::Layout::new::<T>())));
+}
+
+pub(crate) fn spawn(
+    _name: String,
+    _stack_size: Option<usize>,
+    body: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    loom::thread::Builder::new().stack_size(1 << 16).spawn(body)
+}
+
+pub(crate) fn join(thread: JoinHandle<()>) -> thread::Result<()> {
+    thread.join()
+}
+
+pub(crate) fn has_exited(_thread: &JoinHandle<()>) -> bool {
+    false
+}
+
+pub(crate) fn sharpen_timed_waits() {}

@@ -1,0 +1,177 @@
+//! The platform's side of the facade. `model` has the same items for loom.
+
+use std::io;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::{Condvar, LazyLock, OnceLock};
+use std::thread::{self, Thread};
+use std::time::Instant;
+
+use super::lock;
+
+pub(crate) use std::sync::atomic::{
+    AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence,
+};
+pub(crate) use std::sync::{Arc, Mutex, MutexGuard, RwLock};
+pub(crate) use std::thread::JoinHandle;
+pub(crate) use std::thread_local;
+
+pub(crate) use crossbeam_queue::SegQueue as Queue;
+pub(crate) use crossbeam_utils::Backoff;
+
+/// The size that users get. Loom takes the second, to reach the same edges in a few steps.
+pub(crate) const fn scaled(real: usize, _modelled: usize) -> usize {
+    real
+}
+
+#[inline]
+pub(crate) fn now() -> Instant {
+    Instant::now()
+}
+
+/// A collector of our own, so that pinning it never runs another crate's destructors.
+pub(crate) static COLLECTOR: LazyLock<crossbeam_epoch::Collector> =
+    LazyLock::new(crossbeam_epoch::Collector::new);
+
+/// Loom's interface to a cell, which tells it where each access begins and ends.
+pub(crate) struct UnsafeCell<T: ?Sized>(std::cell::UnsafeCell<T>);
+
+impl<T> UnsafeCell<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(std::cell::UnsafeCell::new(value))
+    }
+}
+
+impl<T: ?Sized> UnsafeCell<T> {
+    #[inline]
+    pub(crate) fn with_mut<R>(&self, f: impl FnOnce(*mut T) -> R) -> R {
+        f(self.0.get())
+    }
+}
+
+/// A field of each allocation that is freed by hand. Under loom it reports leaks and late uses.
+pub(crate) struct Canary;
+
+impl Canary {
+    pub(crate) fn new() -> Self {
+        Self
+    }
+
+    #[inline]
+    pub(crate) fn check(&self) {}
+}
+
+/// Frees an allocation that holds a [`Canary`].
+#[inline]
+pub(crate) fn free<T>(allocation: Box<T>) {
+    drop(allocation);
+}
+
+/// A word that threads can sleep on.
+pub(crate) struct Futex {
+    pub(crate) word: AtomicU32,
+    /// `atomic-wait` has no timeout, so sleepers that may need one use a condition variable.
+    timed: Option<(Mutex<()>, Condvar)>,
+}
+
+impl Futex {
+    pub(crate) fn untimed() -> Self {
+        Self {
+            word: AtomicU32::new(0),
+            timed: None,
+        }
+    }
+
+    pub(crate) fn timed() -> Self {
+        Self {
+            word: AtomicU32::new(0),
+            timed: Some(Default::default()),
+        }
+    }
+
+    /// Sleeps if the word is zero, and may return for nothing. Only a timed futex heeds `until`.
+    pub(crate) fn wait(&self, until: Option<Instant>) {
+        let Some((mutex, condvar)) = &self.timed else {
+            return atomic_wait::wait(&self.word, 0);
+        };
+        let guard = lock(mutex);
+        if self.word.load(Relaxed) == 0 {
+            match until {
+                Some(until) => drop(condvar.wait_timeout(guard, until - now())),
+                None => drop(condvar.wait(guard)),
+            }
+        }
+    }
+
+    pub(crate) fn wake_one(&self) {
+        match &self.timed {
+            None => atomic_wait::wake_one(&self.word),
+            Some((mutex, condvar)) => {
+                drop(lock(mutex));
+                condvar.notify_one();
+            }
+        }
+    }
+}
+
+/// Lets one thread sleep until another, which takes no lock, tells it to go on.
+#[derive(Default)]
+pub(crate) struct Parker {
+    /// Apart from the thread's own token, which a user's code on that thread may consume.
+    notified: AtomicBool,
+    sleeper: OnceLock<Thread>,
+}
+
+impl Parker {
+    /// Sleeps until notified or until `until`. Always called by the same thread.
+    pub(crate) fn park(&self, until: Option<Instant>) {
+        self.sleeper.get_or_init(thread::current);
+        // AcqRel, with `unpark`: it sees `sleeper`, or this sees what was written before it.
+        while !self.notified.swap(false, AcqRel) {
+            match until.map(|until| until - now()) {
+                None => thread::park(),
+                Some(left) if left.is_zero() => return,
+                Some(left) => thread::park_timeout(left),
+            }
+        }
+    }
+
+    pub(crate) fn unpark(&self) {
+        // AcqRel: see `park`.
+        if !self.notified.swap(true, AcqRel) {
+            if let Some(sleeper) = self.sleeper.get() {
+                sleeper.unpark();
+            }
+        }
+    }
+}
+
+pub(crate) fn spawn(
+    name: String,
+    stack_size: Option<usize>,
+    body: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    let builder = thread::Builder::new().name(name);
+    match stack_size {
+        Some(bytes) => builder.stack_size(bytes).spawn(body),
+        None => builder.spawn(body),
+    }
+}
+
+/// Waits for `thread` to exit, unless it is this one. Returns what it panicked with, if it did.
+pub(crate) fn join(thread: JoinHandle<()>) -> thread::Result<()> {
+    if thread.thread().id() == thread::current().id() {
+        return Ok(());
+    }
+    thread.join()
+}
+
+pub(crate) fn has_exited(thread: &JoinHandle<()>) -> bool {
+    thread.is_finished()
+}
+
+/// Asks that this thread's timed waits end on time: Linux otherwise adds up to 50 µs to each.
+pub(crate) fn sharpen_timed_waits() {
+    // A sandbox may refuse, which costs only precision.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZeroU64::MIN));
+}

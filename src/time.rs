@@ -1,0 +1,132 @@
+//! A scheduler's clock, and arithmetic on it that cannot overflow.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use crate::sync::{self, AtomicU64};
+
+/// A point in time, as nanoseconds from a [`Clock`]'s origin. It fits in 63 bits: 292 years.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Nanos(pub(crate) u64);
+
+impl Nanos {
+    pub(crate) const ZERO: Self = Self(0);
+    /// Where every sum saturates, and no clock arrives. The values above it name task states.
+    pub(crate) const NEVER: Self = Self((1 << 63) - 16);
+    /// The deadline of a `Timer` that is not armed.
+    pub(crate) const UNARMED: Self = Self(Self::NEVER.0 + 1);
+    /// The latest time that a clock can show.
+    pub(crate) const LAST: Self = Self(Self::NEVER.0 - 1);
+
+    #[inline]
+    pub(crate) fn after(self, delay: Duration) -> Self {
+        let sum = u128::from(self.0) + delay.as_nanos();
+        Self(sum.min(u128::from(Self::NEVER.0)) as u64)
+    }
+
+    pub(crate) fn before(self, lead: Duration) -> Self {
+        Self(u128::from(self.0).saturating_sub(lead.as_nanos()) as u64)
+    }
+
+    /// The time from `earlier` to this, or zero.
+    pub(crate) fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+
+    #[inline]
+    pub(crate) fn is_never(self) -> bool {
+        self >= Self::NEVER
+    }
+}
+
+/// The instant that [`Nanos`] count from.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Origin(Instant);
+
+impl Origin {
+    /// How far the origin lies before the clock's start, so that past deadlines keep their value.
+    const PAST: Duration = Duration::from_secs(sync::scaled(365 * 24 * 3600, 0) as u64);
+
+    #[inline]
+    pub(crate) fn nanos(self, instant: Instant) -> Nanos {
+        Nanos::ZERO.after(instant.saturating_duration_since(self.0))
+    }
+
+    pub(crate) fn instant(self, time: Nanos) -> Instant {
+        self.0 + time.since(Nanos::ZERO)
+    }
+}
+
+pub(crate) struct Clock {
+    pub(crate) origin: Origin,
+    /// The time, if it is virtual.
+    simulated: Option<AtomicU64>,
+}
+
+impl Clock {
+    pub(crate) fn real() -> Self {
+        let start = sync::now();
+        Self {
+            // Not every platform has instants from before it booted.
+            origin: Origin(start.checked_sub(Origin::PAST).unwrap_or(start)),
+            simulated: None,
+        }
+    }
+
+    pub(crate) fn simulated() -> Self {
+        // A fixed start, so that a simulation meets the wheel's slots alike in every run.
+        let start = Nanos::ZERO.after(Origin::PAST);
+        Self {
+            simulated: Some(AtomicU64::new(start.0)),
+            ..Self::real()
+        }
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Nanos {
+        match &self.simulated {
+            Some(time) => Nanos(time.load(Relaxed)),
+            None => self.origin.nanos(sync::now()),
+        }
+    }
+
+    /// Reads the clock only if `when` counts from now.
+    #[inline]
+    pub(crate) fn deadline(&self, when: When) -> Nanos {
+        match when {
+            When::After(delay) => self.now().after(delay),
+            When::At(instant) => self.origin.nanos(instant),
+        }
+    }
+
+    /// Moves a virtual clock to `time`, unless it is already past that.
+    pub(crate) fn skip_to(&self, time: Nanos) {
+        if let Some(simulated) = &self.simulated {
+            simulated.fetch_max(time.min(Nanos::LAST).0, Relaxed);
+        }
+    }
+
+    /// The instant at which a wait for `time` ends, if it ever does.
+    pub(crate) fn wait_limit(&self, time: Nanos) -> Option<Instant> {
+        (!time.is_never()).then(|| self.origin.instant(time))
+    }
+}
+
+/// When a task should run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum When {
+    After(Duration),
+    At(Instant),
+}
+
+impl When {
+    pub(crate) const NOW: Self = Self::After(Duration::ZERO);
+
+    #[inline]
+    pub(crate) fn deadline(self, origin: Origin, now: Nanos) -> Nanos {
+        match self {
+            Self::After(delay) => now.after(delay),
+            Self::At(instant) => origin.nanos(instant),
+        }
+    }
+}

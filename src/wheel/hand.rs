@@ -1,0 +1,303 @@
+//! Turns the wheel: takes the slots that the clock has reached, moves their tickets down a slice at
+//! a time, and gives out the due ones in order. It has no thread and no clock of its own.
+
+use std::mem;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::time::Duration;
+
+use super::batch::Batch;
+use super::geometry::{Cursor, Level, Place, SlotId, Span};
+use super::reclaim::{self, Garbage, Reclaimer};
+use super::slots::{Chain, Density, Slots, Unlinked};
+use super::{Wheel, chunk};
+use crate::shard::Shard;
+use crate::sync::fence;
+use crate::task::Ticket;
+use crate::time::Nanos;
+
+/// How long to leave a preempted thread to unpin: a few of the kernel's time slices.
+const RECLAIM_RETRY: Duration = Duration::from_millis(10);
+
+/// A slot that has been taken and not yet emptied.
+struct Pile {
+    /// Nothing from this time on is released until the pile is gone.
+    start: Nanos,
+    /// Tickets that are due before this go to the batch, even if the cursor is not there yet.
+    batch_before: Nanos,
+    chunks: Chain,
+}
+
+/// The state of the one thread that is turning the wheel.
+#[derive(Default)]
+pub(crate) struct Hand {
+    /// From the latest start to the earliest.
+    piles: Vec<Pile>,
+    batch: Batch,
+    /// Sealed chunks in which another thread still has a cell claimed.
+    lingering: Vec<Unlinked>,
+    reclaimer: Reclaimer,
+    scratch: Vec<Ticket>,
+}
+
+impl Hand {
+    /// Moves the cursor to `now`, and brings every ticket that is due by then into the batch.
+    pub(crate) fn turn(&mut self, wheel: &Wheel, now: Nanos) {
+        let old = wheel.cursor();
+        let new = old.max(Cursor(now));
+        if new.is_in_later_tick_than(old) {
+            wheel.cursor.store(new.0.0, Relaxed);
+            // With the fence in `Wheel::insert`: this finds the slot marked, or its filer finds
+            // that the cursor has passed.
+            fence(SeqCst);
+            self.take_spans(wheel, old, |span| new.has_passed(span));
+        }
+        for slots in wheel.shards.iter() {
+            if slots.is_occupied(SlotId::INBOX) {
+                self.take(slots, SlotId::INBOX, Nanos::ZERO, Nanos::ZERO);
+            }
+            if slots.density() == Density::Sparse {
+                self.take_shard(slots, wheel.cursor());
+            }
+        }
+        // Acquire: see `Wheel::note_stray_move`.
+        if wheel.strays.moved.load(Relaxed) && wheel.strays.moved.swap(false, Acquire) {
+            for ticket in self.batch.take_all() {
+                self.refile_from_batch(wheel, ticket);
+            }
+        }
+        while self.piles.last().is_some_and(|pile| pile.start <= now) {
+            self.move_chunk(wheel);
+        }
+    }
+
+    /// The next ticket that is due, after a turn to `now`.
+    pub(crate) fn pop_due(&mut self, wheel: &Wheel, now: Nanos) -> Option<Ticket> {
+        while self.batch.earliest()? <= now {
+            let (deadline, ticket) = self.batch.pop_if(|_, _| true)?;
+            if ticket.state().deadline() == Some(deadline) {
+                return Some(ticket);
+            }
+            self.refile_from_batch(wheel, ticket);
+        }
+        None
+    }
+
+    /// Does a slice of the work that can wait. The slice grows with the number of tickets that were
+    /// just `released`, so that moving down keeps ahead of a steady stream.
+    pub(crate) fn tidy(&mut self, wheel: &Wheel, released: usize) {
+        if released == 0 {
+            if let Some(span) = self.wanted_early(wheel) {
+                self.take_everywhere(wheel, span, span.end());
+            }
+        }
+        for _ in 0..=released * 4 / chunk::CELLS {
+            self.move_chunk(wheel);
+        }
+        for chunk in mem::take(&mut self.lingering) {
+            self.retire(wheel, chunk);
+        }
+        self.reclaimer.collect();
+        if released == 0 && self.piles.is_empty() {
+            self.drop_stale_head(wheel);
+        }
+    }
+
+    /// When the wheel next needs a turn for the sake of a deadline: never later than one.
+    pub(crate) fn next_deadline_bound(&self, wheel: &Wheel) -> Nanos {
+        let spans = Level::all().filter_map(|level| first_span(wheel, level));
+        let times = spans.map(Span::taken_at).chain(self.batch.earliest());
+        times.fold(Nanos::NEVER, Nanos::min)
+    }
+
+    /// When the wheel next needs a turn for its own upkeep, or for a deadline of unknown time.
+    pub(crate) fn next_chore(&self, wheel: &Wheel, now: Nanos) -> Nanos {
+        let wants_turn =
+            |slots: &Slots| slots.is_occupied(SlotId::INBOX) || slots.density() == Density::Sparse;
+        let busy = !self.piles.is_empty()
+            || wheel.strays.moved.load(Relaxed)
+            || wheel.shards.iter().any(|slots| wants_turn(slots))
+            || self.wanted_early(wheel).is_some();
+        match self.reclaimer.garbage() {
+            _ if busy => now,
+            Garbage::Freeable => now,
+            Garbage::HeldUp => now.after(RECLAIM_RETRY),
+            Garbage::Little => Nanos::NEVER,
+        }
+    }
+
+    /// The exact earliest deadline. It may look through whole slots, so only a simulation asks.
+    pub(crate) fn next_deadline(&mut self, wheel: &Wheel, now: Nanos) -> Option<Nanos> {
+        self.turn(wheel, now);
+        while !self.piles.is_empty() {
+            self.move_chunk(wheel);
+        }
+        self.drop_stale_head(wheel);
+        let mut earliest = self.batch.earliest().unwrap_or(Nanos::NEVER);
+        for level in Level::all() {
+            let mut seen = Nanos::ZERO;
+            // Afresh each time: a ticket that was moved later is refiled on the way.
+            while let Some(span) = spans(wheel, level).find(|span| span.start() >= seen) {
+                if span.start() >= earliest {
+                    break;
+                }
+                seen = span.end();
+                self.take_everywhere(wheel, span, Nanos::ZERO);
+                while !self.piles.is_empty() {
+                    earliest = earliest.min(self.move_chunk(wheel));
+                }
+            }
+        }
+        (!earliest.is_never()).then_some(earliest)
+    }
+
+    /// Takes out every ticket, for a shutdown.
+    pub(crate) fn take_all(&mut self, wheel: &Wheel) -> Vec<Ticket> {
+        for slots in wheel.shards.iter() {
+            self.take(slots, SlotId::INBOX, Nanos::ZERO, Nanos::ZERO);
+            self.take_shard(slots, wheel.cursor());
+        }
+        let mut tickets = Vec::from_iter(self.batch.take_all());
+        for chunk in mem::take(&mut self.piles)
+            .into_iter()
+            .flat_map(|pile| pile.chunks)
+        {
+            chunk.get().drain(&mut tickets);
+            self.retire(wheel, chunk);
+            self.reclaimer.collect();
+        }
+        tickets
+    }
+
+    /// Puts a ticket where its current deadline belongs, and returns that deadline.
+    fn refile(
+        &mut self,
+        wheel: &Wheel,
+        shard: Shard,
+        mut ticket: Ticket,
+        batch_before: Nanos,
+    ) -> Nanos {
+        loop {
+            let Some(deadline) = ticket.state().deadline() else {
+                wheel.discard(ticket);
+                return Nanos::NEVER;
+            };
+            let place = wheel.cursor().place(deadline);
+            if place == Place::Inbox || deadline < batch_before {
+                self.batch.push(deadline, ticket);
+                return deadline;
+            }
+            let task = ticket.clone();
+            wheel.shards[shard].put(place.slot(), ticket, &reclaim::pin());
+            // With the fence in `Engine::recover_ticket`: whoever cancels the task or moves it
+            // earlier finds the ticket in its cell, or this finds the change.
+            fence(SeqCst);
+            if task.state().deadline() >= Some(deadline) {
+                return deadline;
+            }
+            match wheel.remove(&task) {
+                Some((taken_back, _)) => ticket = taken_back,
+                None => return deadline,
+            }
+        }
+    }
+
+    pub(crate) fn refile_from_batch(&mut self, wheel: &Wheel, ticket: Ticket) {
+        self.refile(wheel, wheel.local_shard(), ticket, Nanos::ZERO);
+    }
+
+    /// The next slot of the finest level, if the next deadline may be in it. Sorting it before the
+    /// clock gets there lets the sleep end at the deadline itself, with one wake-up and not two.
+    fn wanted_early(&self, wheel: &Wheel) -> Option<Span> {
+        let known = self.batch.earliest().unwrap_or(Nanos::NEVER);
+        first_span(wheel, Level::FINEST)
+            .filter(|span| self.piles.is_empty() && span.start() < known)
+    }
+
+    /// Spares a wake-up for a task that has been cancelled or moved since it joined the batch.
+    fn drop_stale_head(&mut self, wheel: &Wheel) {
+        let is_stale = |deadline, ticket: &Ticket| ticket.state().deadline() != Some(deadline);
+        while let Some((_, ticket)) = self.batch.pop_if(is_stale) {
+            self.refile_from_batch(wheel, ticket);
+        }
+    }
+
+    fn take(&mut self, slots: &Slots, slot: SlotId, start: Nanos, batch_before: Nanos) {
+        let chunks = slots.take(slot);
+        if !chunks.is_empty() {
+            let index = self.piles.partition_point(|pile| pile.start >= start);
+            let pile = Pile {
+                start,
+                batch_before,
+                chunks,
+            };
+            self.piles.insert(index, pile);
+        }
+    }
+
+    fn take_everywhere(&mut self, wheel: &Wheel, span: Span, batch_before: Nanos) {
+        for slots in wheel.shards.iter() {
+            if slots.is_occupied(span.slot()) {
+                self.take(slots, span.slot(), span.start(), batch_before);
+            }
+        }
+    }
+
+    /// Takes the spans ahead of `cursor` up to the first of each level that is not `wanted`.
+    fn take_spans(&mut self, wheel: &Wheel, cursor: Cursor, wanted: impl Fn(Span) -> bool) {
+        for level in Level::all() {
+            let spans = cursor.spans(level, occupied(wheel, level));
+            for span in spans.take_while(|&span| wanted(span)) {
+                self.take_everywhere(wheel, span, Nanos::ZERO);
+            }
+        }
+    }
+
+    /// Takes all of a shard but its inbox. Filing the tickets again packs them densely.
+    fn take_shard(&mut self, slots: &Slots, cursor: Cursor) {
+        slots.forget_thinning();
+        for span in Level::all().flat_map(|level| cursor.spans(level, slots.occupied(level))) {
+            self.take(slots, span.slot(), span.start(), Nanos::ZERO);
+        }
+        self.take(slots, SlotId::PARKED, Nanos::NEVER, Nanos::ZERO);
+    }
+
+    /// Refiles one chunk of the most urgent pile, and returns the earliest deadline that it held.
+    fn move_chunk(&mut self, wheel: &Wheel) -> Nanos {
+        let mut earliest = Nanos::NEVER;
+        let Some(pile) = self.piles.last_mut() else {
+            return earliest;
+        };
+        let batch_before = pile.batch_before;
+        let chunk = pile.chunks.next().expect("a pile is never empty");
+        if pile.chunks.is_empty() {
+            self.piles.pop();
+        }
+        let (shard, mut tickets) = (chunk.get().shard, mem::take(&mut self.scratch));
+        chunk.get().drain(&mut tickets);
+        self.retire(wheel, chunk);
+        for ticket in tickets.drain(..) {
+            earliest = earliest.min(self.refile(wheel, shard, ticket, batch_before));
+        }
+        self.scratch = tickets;
+        earliest
+    }
+
+    fn retire(&mut self, wheel: &Wheel, chunk: Unlinked) {
+        match wheel.shards[chunk.get().shard].unpublish(chunk) {
+            Ok(chunk) => self.reclaimer.retire(chunk),
+            Err(chunk) => self.lingering.push(chunk),
+        }
+    }
+}
+
+fn occupied(wheel: &Wheel, level: Level) -> super::geometry::Mask {
+    (wheel.shards.iter()).fold(0, |mask, slots| mask | slots.occupied(level))
+}
+
+fn spans(wheel: &Wheel, level: Level) -> impl Iterator<Item = Span> + use<> {
+    wheel.cursor().spans(level, occupied(wheel, level))
+}
+
+fn first_span(wheel: &Wheel, level: Level) -> Option<Span> {
+    spans(wheel, level).next()
+}
