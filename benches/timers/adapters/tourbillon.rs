@@ -1,0 +1,76 @@
+//! This crate. No other file of the benchmark names its API.
+
+use std::time::{Duration, Instant};
+
+use tourbillon::{Builder, Scheduler, TaskHandle};
+
+use super::{Execute, Fire, Schedule, Shared, Sleep, WORKERS};
+
+const ACCEPTED: &str = "the scheduler is running and has room";
+
+pub struct Tourbillon(Scheduler);
+
+impl Tourbillon {
+    pub fn new() -> Self {
+        Self::build(Scheduler::builder())
+    }
+
+    pub fn spinning() -> Self {
+        Self::build(Scheduler::builder().spin(Duration::from_micros(100)))
+    }
+
+    pub fn coalescing() -> Self {
+        Self::build(Scheduler::builder().coalesce(Duration::from_millis(1)))
+    }
+
+    fn build(builder: Builder) -> Self {
+        Self(builder.workers(WORKERS).build().expect("threads can start"))
+    }
+}
+
+impl Shared for Tourbillon {}
+
+impl Schedule for Tourbillon {
+    type Handle = TaskHandle<()>;
+
+    #[inline]
+    fn schedule(&self, delay: Duration, task: impl FnOnce() + Send + 'static) -> Self::Handle {
+        self.0.schedule(delay, task).expect(ACCEPTED)
+    }
+
+    #[inline]
+    fn cancel(&self, handle: Self::Handle) {
+        assert!(handle.cancel(), "a waiting task can be cancelled");
+    }
+
+    #[inline]
+    fn reset(&self, handle: &mut Self::Handle, delay: Duration, _: impl FnOnce()) {
+        assert!(handle.reschedule(delay), "a waiting task can be moved");
+    }
+}
+
+impl Fire for Tourbillon {
+    fn run_at(&self, deadline: Instant, task: impl FnOnce() + Send + 'static) {
+        self.0.schedule_at(deadline, task).expect(ACCEPTED);
+    }
+
+    fn run_every(&self, period: Duration, task: impl FnMut() + Send + 'static) {
+        self.0
+            .schedule_at_fixed_rate(period, period, task)
+            .expect(ACCEPTED);
+    }
+}
+
+impl Execute for Tourbillon {
+    #[inline]
+    fn execute(&self, task: impl FnOnce() + Send + 'static) {
+        self.0.execute(task).expect(ACCEPTED);
+    }
+}
+
+impl Sleep for Tourbillon {
+    #[inline]
+    fn sleep(&self, delay: Duration) -> impl Future {
+        self.0.sleep(delay)
+    }
+}

@@ -1,0 +1,60 @@
+//! One run of one workload on one Rust timer, in this process.
+
+use crate::Result;
+use crate::adapters::{Heap, Rayon, TokioSleep, TokioTask, Tourbillon};
+use crate::catalog::{self, Size, Timer};
+use crate::sample::{EARLY, Sample};
+use crate::workloads::{self, Work, execute, sleep};
+
+pub fn measure(workload: &str, timer: &str, size: Size) -> Result<Sample> {
+    let sample = catalog::workloads(size)
+        .into_iter()
+        .find(|candidate| candidate.name == workload)
+        .zip(
+            Timer::NAMED
+                .into_iter()
+                .find(|candidate| candidate.name() == timer),
+        )
+        .and_then(|(workload, timer)| dispatch(workload.work, timer))
+        .ok_or(format!(
+            "this program cannot run `{workload}` on `{timer}`; see --help"
+        ))?;
+    let early = sample.get(EARLY.key).unwrap_or(0.0) + workloads::early_alarms() as f64;
+    Ok(sample.with(EARLY, early))
+}
+
+/// Each arm compiles its own copy of the workload, so no call in a timed loop is indirect.
+fn dispatch(work: Work, timer: Timer) -> Option<Sample> {
+    Some(match (work, timer) {
+        (Work::Timeouts(work), Timer::Tourbillon) => work.run(leak(Tourbillon::new())),
+        (Work::Timeouts(work), Timer::Heap) => work.run(leak(Heap::new())),
+        (Work::Timeouts(work), Timer::TokioTask) => work.run(leak(TokioTask::new())),
+        (Work::Timeouts(work), Timer::TokioSleep) => work.run(leak(TokioSleep::new())),
+
+        (Work::Lateness(work), Timer::Tourbillon) => work.run(leak(Tourbillon::new())),
+        (Work::Lateness(work), Timer::Spinning) => work.run(leak(Tourbillon::spinning())),
+        (Work::Lateness(work), Timer::Coalescing) => work.run(leak(Tourbillon::coalescing())),
+        (Work::Lateness(work), Timer::Heap) => work.run(leak(Heap::new())),
+        (Work::Lateness(work), Timer::TokioTask) => work.run(leak(TokioTask::new())),
+
+        (Work::Execute { tasks }, Timer::Tourbillon) => execute(leak(Tourbillon::new()), tasks),
+        (Work::Execute { tasks }, Timer::Heap) => execute(leak(Heap::new()), tasks),
+        (Work::Execute { tasks }, Timer::TokioTask) => execute(leak(TokioTask::new()), tasks),
+        (Work::Execute { tasks }, Timer::Rayon) => execute(leak(Rayon::new()), tasks),
+
+        (Work::Sleep { threads, span }, Timer::Tourbillon) => {
+            sleep(leak(Tourbillon::new()), threads, span)
+        }
+        (Work::Sleep { threads, span }, Timer::TokioSleep) => {
+            sleep(leak(TokioSleep::new()), threads, span)
+        }
+
+        (Work::Floor { floor, span }, Timer::Bare) => floor.run(span),
+        _ => return None,
+    })
+}
+
+/// Tearing down millions of timers would only lengthen the run and clutter its profile.
+fn leak<T>(timer: T) -> &'static T {
+    Box::leak(Box::new(timer))
+}

@@ -1,0 +1,42 @@
+//! The workloads, written once for all Rust timers. `Peers.java` mirrors them for the JVM.
+
+mod execute;
+mod floors;
+mod lateness;
+mod random;
+mod sleep;
+mod timeouts;
+mod timing;
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+pub use execute::execute;
+pub use floors::Floor;
+pub use lateness::Lateness;
+pub use sleep::{poll_once, sleep};
+pub use timeouts::Timeouts;
+
+/// The delay of a timeout that is cancelled or moved before it fires.
+pub const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy)]
+pub enum Work {
+    Timeouts(Timeouts),
+    Lateness(Lateness),
+    Execute { tasks: usize },
+    Sleep { threads: usize, span: Duration },
+    Floor { floor: Floor, span: Duration },
+}
+
+static ALARMS: AtomicUsize = AtomicUsize::new(0);
+
+/// The task of a timer that is not due during the run. It is zero-sized, like an empty closure.
+fn alarm() {
+    ALARMS.fetch_add(1, Relaxed);
+}
+
+/// How many timers have fired although they were not due.
+pub fn early_alarms() -> usize {
+    ALARMS.load(Relaxed)
+}
