@@ -1,0 +1,138 @@
+//! Every operation at once, from more threads than cores, on a long-lived `Scheduler`, a long-lived
+//! `Driver` and a succession of short-lived schedulers.
+//!
+//! Each task must have exactly one ending, drop its closure once, and be neither early nor stuck.
+//! The run is cut into laps. After each, every task has been audited and the heap must be back where
+//! it was.
+//!
+//! `TOURBILLON_SOAK_SECONDS` sets the length (default 2). `TOURBILLON_SOAK_SEED` (default random)
+//! fixes each thread's stream of random choices, though not how the threads interleave. Pass
+//! `--nocapture` to see the counts.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod crew;
+mod event_loop;
+mod lifecycle;
+mod stage;
+mod waiting;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use fastrand::Rng;
+use tourbillon::Scheduler;
+
+use common::client::{Board, Client};
+use common::heap::{self, MIB};
+use common::tally::Tally;
+use common::{PATIENCE, eventually, wait_until_idle, witness};
+use crew::Crew;
+use event_loop::EventLoop;
+use stage::{Hooks, Stage};
+
+const FEWEST_LAPS: u32 = 4;
+const LONGEST_LAP: Duration = Duration::from_secs(5);
+
+/// Each submitter's unaudited tasks. It bounds the load, and so the memory in use.
+const WINDOW: usize = 512;
+
+/// How far the heap may be above its size after the first lap, however long the run: the
+/// process-wide cache, and the part-used chunks that the long-lived wheels keep in their slots.
+const HEAP_ALLOWANCE: usize = heap::CACHE_ALLOWANCE + MIB;
+
+#[test]
+fn soak() {
+    let seed = setting("TOURBILLON_SOAK_SEED").unwrap_or_else(|| fastrand::u64(..));
+    let length = Duration::from_secs(setting("TOURBILLON_SOAK_SECONDS").unwrap_or(2));
+    println!("TOURBILLON_SOAK_SEED={seed}, for {length:?}");
+
+    let [pool_hooks, driver_hooks] = <[Arc<Hooks>; 2]>::default();
+    let builder = Scheduler::builder()
+        .workers(2)
+        .keep_alive(Duration::from_millis(1));
+    let scheduler = pool_hooks.install(builder).build().unwrap();
+    let event_loop = EventLoop::start(driver_hooks.install(Scheduler::builder()));
+    let stage = Stage::new(scheduler.handle(), event_loop.handle.clone());
+    let crew = hire(&Arc::new(stage), Rng::with_seed(seed));
+
+    let laps = FEWEST_LAPS.max(length.div_duration_f64(LONGEST_LAP).ceil() as u32);
+    let mut tally = Tally::default();
+    let mut baseline = None;
+    for lap in 1..=laps {
+        tally.merge(crew.work_until(Instant::now() + length / laps));
+        wait_until_idle(&scheduler);
+        wait_until_idle(&event_loop.handle);
+        eventually("every closure is dropped", || witness::undropped() == 0);
+        pool_hooks.audit(&scheduler);
+        driver_hooks.audit(&event_loop.handle);
+
+        let live = heap::live_bytes();
+        println!("lap {lap} of {laps}: {live} bytes live");
+        heap::assert_within(*baseline.get_or_insert(live), HEAP_ALLOWANCE);
+    }
+    crew.dismiss();
+    println!("{tally}pool: {:?}", scheduler.metrics());
+    println!("driver: {:?}", event_loop.handle.metrics());
+    event_loop.stop();
+    assert!(scheduler.shutdown_timeout(PATIENCE));
+
+    for event in [
+        "one-shots completed",
+        "one-shots cancelled",
+        "periodic runs",
+        "timer runs",
+    ] {
+        assert!(tally.get(event) > 0, "the run had no {event}");
+    }
+}
+
+fn setting(name: &str) -> Option<u64> {
+    let value = env::var(name).ok()?;
+    Some(
+        value
+            .parse()
+            .unwrap_or_else(|error| panic!("{name}={value}: {error}")),
+    )
+}
+
+fn hire(stage: &Arc<Stage>, mut rng: Rng) -> Crew {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let board = Arc::<Board>::default();
+    let mut crew = Crew::default();
+    let mut add = |name, step: fn(&mut Client, &Stage)| {
+        let stage = stage.clone();
+        crew.add(
+            name,
+            Client::new(rng.fork(), board.clone()),
+            move |client| step(client, &stage),
+        );
+    };
+    for _ in 0..cores + 2 {
+        add("submitter", submit_or_interfere);
+    }
+    for _ in 0..4 {
+        add("waiter", waiting::wait_for_something);
+    }
+    for _ in 0..stage::SHORT_LIVED {
+        add("owner", lifecycle::live_and_end);
+    }
+    crew
+}
+
+fn submit_or_interfere(client: &mut Client, stage: &Stage) {
+    let target = stage.pick(&mut client.rng);
+    match client.rng.u16(..1024) {
+        0 => stage::resize(&target, client),
+        1..8 => stage::check_capacity(&target),
+        8..32 => client.interfere(),
+        // A far task would hold up the graceful shutdown of a short-lived scheduler.
+        32..128 => {
+            let target = stage.pick_long_lived(&mut client.rng);
+            client.park(target);
+        }
+        _ => client.submit(&target),
+    }
+    client.audit_down_to(WINDOW);
+}
