@@ -1,0 +1,172 @@
+//! Threads that cannot start.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{io, iter, thread};
+
+use tourbillon::{Builder, ConfigError, RejectReason, Scheduler, TaskHandle, TaskStatus};
+
+use crate::common::witness::Witness;
+use crate::common::{HOUR, PATIENCE, eventually};
+use crate::process::{isolated, leaving_no_thread};
+use crate::{MOMENT, assert_working, outcome};
+
+const CAUSE: &str = "the thread quota is used up";
+
+/// How many more threads a factory will start.
+#[derive(Default)]
+struct Quota {
+    left: AtomicUsize,
+    refusals: AtomicUsize,
+}
+
+impl Quota {
+    fn builder(threads: usize) -> (Builder, Arc<Quota>) {
+        let quota = Arc::<Quota>::default();
+        quota.set(threads);
+        let shared = quota.clone();
+        let builder = Scheduler::builder().thread_factory(move |spec| {
+            if shared
+                .left
+                .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
+                .is_err()
+            {
+                shared.refusals.fetch_add(1, Relaxed);
+                return Err(io::Error::other(CAUSE));
+            }
+            thread::Builder::new().spawn(|| spec.run())
+        });
+        (builder, quota)
+    }
+
+    fn set(&self, threads: usize) {
+        self.left.store(threads, Relaxed);
+    }
+
+    fn wait_for_refusal(&self) {
+        eventually("a thread is refused", || self.refusals.load(Relaxed) > 0);
+    }
+}
+
+#[track_caller]
+fn assert_names(error: &ConfigError, cause: &str) {
+    let mut chain = iter::successors(Some(error as &dyn Error), |&error| error.source());
+    assert!(
+        chain.any(|error| error.to_string().contains(cause)),
+        "{error:?}"
+    );
+}
+
+#[test]
+fn build_names_the_cause_and_leaves_no_thread_whichever_one_fails() {
+    isolated(|| {
+        const WORKERS: usize = 4;
+        // One more than that is needed, for the timer thread.
+        for threads in 0..=WORKERS {
+            leaving_no_thread(|| {
+                let (builder, quota) = Quota::builder(threads);
+                assert_names(&builder.workers(WORKERS).build().unwrap_err(), CAUSE);
+                assert_eq!(Arc::strong_count(&quota), 1, "the factory was not dropped");
+            });
+        }
+    });
+}
+
+#[test]
+fn build_reports_a_stack_that_the_system_cannot_give() {
+    isolated(|| {
+        leaving_no_thread(|| {
+            let builder = Scheduler::builder().workers(2).stack_size(usize::MAX / 4);
+            assert_names(&builder.build().unwrap_err(), "os error");
+        });
+    });
+}
+
+#[test]
+fn a_task_with_no_worker_is_handed_back_until_one_can_start() {
+    isolated(|| {
+        // Enough for the timer thread alone.
+        let (builder, quota) = Quota::builder(1);
+        let scheduler = builder.workers(2).lazy_start(true).build().unwrap();
+        let due = scheduler.submit(|| 1).unwrap_err();
+        let delayed = scheduler.schedule(MOMENT, || 2).unwrap_err();
+        assert_eq!(
+            [due.reason(), delayed.reason()],
+            [RejectReason::NoWorker; 2]
+        );
+        assert_eq!(scheduler.metrics().pending, 0);
+
+        quota.set(1);
+        assert_eq!(
+            outcome(scheduler.submit(due.into_inner()).unwrap()).unwrap(),
+            1
+        );
+        // The second worker cannot start, which is no reason to refuse a task.
+        assert_eq!(
+            outcome(scheduler.submit(delayed.into_inner()).unwrap()).unwrap(),
+            2
+        );
+        assert_eq!(scheduler.metrics().workers, 1);
+    });
+}
+
+#[test]
+fn a_pool_that_cannot_grow_says_so_and_goes_on() {
+    isolated(|| {
+        leaving_no_thread(|| {
+            let (builder, quota) = Quota::builder(3);
+            let scheduler = builder.workers(1).build().unwrap();
+            assert_names(&scheduler.set_workers(4).unwrap_err(), CAUSE);
+            assert_working(&scheduler);
+
+            quota.set(usize::MAX);
+            scheduler.set_workers(4).unwrap();
+            eventually("the pool has grown", || scheduler.metrics().workers == 4);
+        });
+    });
+}
+
+/// Lets the only worker retire while a task waits, and makes the task due when none can start.
+fn with_a_stranded_task(rescue: impl FnOnce(Scheduler, &Quota, &TaskHandle<u64>)) {
+    let (builder, quota) = Quota::builder(usize::MAX);
+    let scheduler = builder.workers(1).keep_alive(MOMENT).build().unwrap();
+    let (witness, record) = Witness::new();
+    let task = scheduler.schedule(HOUR, move || witness.run()).unwrap();
+    quota.set(0);
+    eventually("the worker retires", || scheduler.metrics().workers == 0);
+    assert!(task.reschedule(MOMENT));
+    quota.wait_for_refusal();
+
+    rescue(scheduler, &quota, &task);
+    let ran = outcome(task).is_ok();
+    record.audit(0);
+    assert_eq!(record.runs(), ran.into());
+}
+
+#[test]
+fn a_due_task_runs_once_a_worker_can_return() {
+    isolated(|| {
+        with_a_stranded_task(|_scheduler, quota, task| {
+            quota.set(1);
+            assert!(task.wait_timeout(PATIENCE));
+            assert_eq!(task.status(), TaskStatus::Completed);
+        });
+    });
+}
+
+#[test]
+fn dropping_ends_a_due_task_that_no_worker_can_run() {
+    isolated(|| leaving_no_thread(|| with_a_stranded_task(|scheduler, _, _| drop(scheduler))));
+}
+
+#[test]
+fn shutdown_now_returns_a_due_task_that_no_worker_can_run() {
+    isolated(|| {
+        with_a_stranded_task(|scheduler, _, _| {
+            assert_eq!(scheduler.shutdown_now().len(), 1);
+            assert!(scheduler.await_termination(PATIENCE));
+        });
+    });
+}
