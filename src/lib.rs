@@ -28,3 +28,7 @@ pub use task::{TaskId, TaskStatus};
 
 #[cfg(tourbillon_loom)]
 pub use sync::model;
+
+#[cfg(doctest)]
+#[doc = include_str!("../tests/compile_fail.md")]
+struct CompileFail;
