@@ -1,0 +1,135 @@
+//! Ordering real threads, and waiting for them with a limit.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::task::{Context, Wake, Waker};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tourbillon::{Handle, JoinError, TaskHandle};
+
+use super::{HOUR, ms, secs, us};
+
+/// How long a test waits for something that should happen at once. Only a failing test uses it up.
+pub const PATIENCE: Duration = secs(30);
+
+/// How long a test watches for something that must not happen.
+pub const A_WHILE: Duration = ms(50);
+
+#[track_caller]
+pub fn eventually(mut done: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !done() {
+        assert!(start.elapsed() < PATIENCE, "the condition never held");
+        thread::sleep(us(200));
+    }
+}
+
+/// Waits until what is due has joined the workers' queue, even with every worker blocked.
+#[track_caller]
+pub fn await_release(handle: &Handle) {
+    struct Ring(Sender<()>);
+
+    impl Wake for Ring {
+        fn wake(self: Arc<Self>) {
+            self.0.send(()).unwrap();
+        }
+    }
+
+    let (ring, rung) = mpsc::channel();
+    let waker = Waker::from(Arc::new(Ring(ring)));
+    // Filed far away first, because a sleep that is already due never enters the wheel.
+    let mut sleep = handle.sleep(HOUR);
+    assert!(
+        Pin::new(&mut sleep)
+            .poll(&mut Context::from_waker(&waker))
+            .is_pending()
+    );
+    sleep.reset(handle.now() + us(1));
+    rung.recv_timeout(PATIENCE).expect("the wheel stands still");
+}
+
+/// Joins a task that other threads run.
+#[track_caller]
+pub fn finish<T: Send + 'static>(task: TaskHandle<T>) -> Result<T, JoinError> {
+    assert!(task.wait_timeout(PATIENCE), "{task:?} never finished");
+    task.join()
+}
+
+/// A call on a thread of its own, so that a test can fail where the call would hang.
+pub struct Background<T>(Receiver<T>);
+
+pub fn in_background<T: Send + 'static>(
+    call: impl FnOnce() -> T + Send + 'static,
+) -> Background<T> {
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || sender.send(call()).is_ok());
+    Background(receiver)
+}
+
+impl<T> Background<T> {
+    #[track_caller]
+    pub fn result(self) -> T {
+        let result = self.0.recv_timeout(PATIENCE);
+        result.expect("the call hung or panicked")
+    }
+
+    #[track_caller]
+    pub fn assert_blocked(&self) {
+        assert!(self.0.recv_timeout(A_WHILE).is_err(), "the call returned");
+    }
+}
+
+/// Holds up the closure that came with it, until opened or dropped.
+pub struct Gate {
+    arrivals: Receiver<()>,
+    _closed: Sender<()>,
+}
+
+pub fn gate() -> (Gate, impl FnMut() + Send) {
+    let (arrive, arrivals) = mpsc::channel();
+    let (_closed, opening) = mpsc::channel();
+    let pass = move || {
+        // Both calls fail once the gate is gone, which is how it opens.
+        let _ = arrive.send(());
+        let _ = opening.recv_timeout(HOUR);
+    };
+    (Gate { arrivals, _closed }, pass)
+}
+
+impl Gate {
+    #[track_caller]
+    pub fn await_arrival(&self) {
+        let arrival = self.arrivals.recv_timeout(PATIENCE);
+        arrival.expect("nothing reached the gate");
+    }
+
+    pub fn open(self) {}
+}
+
+/// Starts a one-shot that occupies a worker until the gate opens, and then calls `afterwards`.
+#[track_caller]
+pub fn start_blocked<T: Send + 'static>(
+    handle: &Handle,
+    afterwards: impl FnOnce() -> T + Send + 'static,
+) -> (Gate, TaskHandle<T>) {
+    let (gate, mut pass) = gate();
+    let task = handle.submit(move || {
+        pass();
+        afterwards()
+    });
+    let task = task.unwrap();
+    gate.await_arrival();
+    (gate, task)
+}
+
+#[track_caller]
+pub fn block_worker(handle: &Handle) -> Gate {
+    start_blocked(handle, || ()).0
+}
+
+#[track_caller]
+pub fn block_workers(handle: &Handle, count: usize) -> Vec<Gate> {
+    (0..count).map(|_| block_worker(handle)).collect()
+}

@@ -1,0 +1,322 @@
+//! A `Scheduler`'s threads: their names and factory, and how they come and go.
+
+use std::hint::black_box;
+use std::thread;
+use std::time::Instant;
+
+use tourbillon::{Handle, RejectReason, Scheduler, TaskHandle, stop_requested};
+
+use crate::support::*;
+
+/// Checks that exactly `count` tasks can run at once.
+#[track_caller]
+fn assert_parallelism(handle: &Handle, count: usize) {
+    let gates = block_workers(handle, count);
+    let surplus = handle.submit(|| ()).unwrap();
+    assert!(!surplus.wait_timeout(A_WHILE), "more than {count} ran");
+    drop(gates);
+    finish(surplus).unwrap();
+}
+
+#[track_caller]
+fn await_workers(handle: &Handle, census: &Census, count: usize) {
+    eventually(|| handle.metrics().workers == count && census.live_workers() == count);
+}
+
+#[test]
+fn by_default_one_worker_for_each_core_starts_in_build() {
+    let cores = thread::available_parallelism().unwrap().get();
+    let census = Census::default();
+    let scheduler = census.builder().build().unwrap();
+    assert_eq!(
+        (census.live_workers(), scheduler.metrics().workers),
+        (cores, cores)
+    );
+    assert_parallelism(&scheduler, cores);
+}
+
+#[test]
+fn workers_are_named_from_one() {
+    let scheduler = Scheduler::builder()
+        .workers(3)
+        .thread_name("pool")
+        .build()
+        .unwrap();
+    let name = || thread::current().name().unwrap().to_owned();
+    let blocked = [(); 3].map(|()| start_blocked(&scheduler, name));
+    let mut names = blocked.map(|(gate, task)| {
+        gate.open();
+        finish(task).unwrap()
+    });
+    names.sort();
+    assert_eq!(names, ["pool-1", "pool-2", "pool-3"]);
+}
+
+#[test]
+fn workers_get_the_stack_that_was_asked_for() {
+    let mut host = Kind::Scheduler.build(one_worker().stack_size(64 << 20));
+    // Four times what a thread's default stack holds.
+    assert_eq!(
+        host.call(|| black_box(&[black_box(1_u8); 8 << 20]).len()),
+        8 << 20
+    );
+}
+
+#[test]
+fn the_factory_is_told_about_each_thread() {
+    for stack_size in [None, Some(1 << 20)] {
+        let (specs, log) = Log::pair();
+        let builder = one_worker()
+            .workers(2)
+            .thread_name("pool")
+            .thread_factory(move |spec| {
+                log.push((
+                    spec.worker_index(),
+                    spec.name().to_owned(),
+                    spec.stack_size(),
+                ));
+                thread::Builder::new()
+                    .name("custom".into())
+                    .spawn(|| spec.run())
+            });
+        let builder = stack_size
+            .into_iter()
+            .fold(builder, |builder, bytes| builder.stack_size(bytes));
+        let mut host = Kind::Scheduler.build(builder);
+        assert!(host.call(|| thread::current().name() == Some("custom")));
+
+        let mut specs = specs.take();
+        specs.sort();
+        let (timer_index, timer_name, _) = specs.remove(0);
+        assert_eq!(timer_index, None);
+        assert!(timer_name.starts_with("pool"));
+        let worker = |index, name: &str| (Some(index), name.to_owned(), stack_size);
+        assert_eq!(specs, [worker(0, "pool-1"), worker(1, "pool-2")]);
+    }
+}
+
+#[test]
+fn lazy_start_adds_a_worker_for_each_submission_up_to_the_limit() {
+    for delay in [NOW, HOUR] {
+        let census = Census::default();
+        let scheduler = census
+            .builder()
+            .workers(3)
+            .lazy_start(true)
+            .build()
+            .unwrap();
+        assert_eq!((census.live_workers(), scheduler.metrics().workers), (0, 0));
+        for expected in [1, 2, 3, 3, 3] {
+            let task = scheduler.schedule(delay, || ()).unwrap();
+            assert_eq!(census.live_workers(), expected, "{delay:?}");
+            assert!(delay == HOUR || task.wait_timeout(PATIENCE));
+        }
+        assert_parallelism(&scheduler, 3);
+    }
+}
+
+#[test]
+fn a_lazy_scheduler_runs_a_timer_and_can_end_unused() {
+    let lazy = || one_worker().lazy_start(true).build().unwrap();
+    let (scheduler, tally) = (lazy(), Tally::default());
+    let timer = scheduler.timer(tally.task()).unwrap();
+    assert!(timer.arm(ms(1)));
+    eventually(|| tally.runs() == 1);
+    assert!(lazy().shutdown_timeout(PATIENCE));
+}
+
+#[test]
+fn idle_workers_stay_unless_keep_alive_runs_out() {
+    let (forever, an_hour) = (Census::default(), Census::default());
+    let builders = [forever.builder(), an_hour.builder().keep_alive(HOUR)];
+    for builder in builders {
+        let mut host = Kind::Scheduler.build(builder.workers(2));
+        host.run_for(4 * A_WHILE);
+        assert_eq!(host.metrics().workers, 2);
+    }
+    assert_eq!((forever.started(), an_hour.started()), (3, 3));
+}
+
+#[test]
+fn under_keep_alive_all_workers_exit_and_return_on_demand() {
+    for keep_alive in [NOW, ms(10)] {
+        let census = Census::default();
+        let scheduler = census
+            .builder()
+            .workers(3)
+            .keep_alive(keep_alive)
+            .build()
+            .unwrap();
+        for _ in 0..2 {
+            await_workers(&scheduler, &census, 0);
+            assert_parallelism(&scheduler, 3);
+        }
+        drop(scheduler);
+        assert_eq!(census.live(), 0);
+    }
+}
+
+#[test]
+fn under_keep_alive_a_worker_returns_when_a_task_is_due() {
+    let census = Census::default();
+    let scheduler = census
+        .builder()
+        .workers(2)
+        .keep_alive(ms(5))
+        .build()
+        .unwrap();
+    let [before_shutdown, after_shutdown] =
+        [(); 2].map(|()| scheduler.schedule(HOUR, Instant::now).unwrap());
+    for task in [before_shutdown, after_shutdown] {
+        await_workers(&scheduler, &census, 0);
+        let deadline = Instant::now() + ms(30);
+        assert!(task.reschedule_at(deadline));
+        assert!(finish(task).unwrap() >= deadline);
+        scheduler.shutdown();
+    }
+    assert!(scheduler.await_termination(PATIENCE));
+}
+
+#[test]
+fn dropping_a_scheduler_with_no_live_worker_still_runs_what_is_due() {
+    for _ in 0..20 {
+        let scheduler = one_worker().keep_alive(us(100)).build().unwrap();
+        eventually(|| scheduler.metrics().workers == 0);
+        let task = scheduler.schedule(HOUR, || ()).unwrap();
+        assert!(task.reschedule(NOW));
+        in_background(|| drop(scheduler)).result();
+        task.join().unwrap();
+    }
+}
+
+#[test]
+fn set_workers_grows_and_shrinks_the_pool() {
+    let census = Census::default();
+    let scheduler = census.builder().workers(2).build().unwrap();
+    for workers in [4, 1, 1, 3, 2] {
+        scheduler.set_workers(workers).unwrap();
+        await_workers(&scheduler, &census, workers);
+        assert_parallelism(&scheduler, workers);
+    }
+    drop(scheduler);
+    assert_eq!(census.live(), 0);
+}
+
+#[test]
+fn added_workers_take_up_the_backlog() {
+    for lazy in [false, true] {
+        let scheduler = one_worker().lazy_start(lazy).build().unwrap();
+        let _gate = block_worker(&scheduler);
+        let waiting = scheduler.submit(|| ()).unwrap();
+        scheduler.set_workers(2).unwrap();
+        finish(waiting).unwrap();
+    }
+}
+
+#[test]
+fn surplus_workers_finish_their_task_before_they_leave() {
+    let census = Census::default();
+    let scheduler = census.builder().workers(3).build().unwrap();
+    let blocked = [(); 3].map(|()| start_blocked(&scheduler, stop_requested));
+    let handle = scheduler.handle();
+    in_background(move || handle.set_workers(1))
+        .result()
+        .unwrap();
+    for (gate, task) in blocked {
+        gate.open();
+        assert!(!finish(task).unwrap());
+    }
+    await_workers(&scheduler, &census, 1);
+}
+
+#[test]
+fn a_task_can_resize_its_own_pool() {
+    let mut host = Kind::Scheduler.host();
+    for workers in [3, 1] {
+        let handle = Handle::clone(&host);
+        host.call(move || handle.set_workers(workers)).unwrap();
+        eventually(|| host.metrics().workers == workers);
+    }
+}
+
+#[test]
+fn set_workers_refuses_a_bad_count_and_changes_nothing() {
+    let scheduler = Scheduler::new(2).unwrap();
+    for count in [0, 4097] {
+        assert_mentions(scheduler.set_workers(count).unwrap_err(), "worker");
+    }
+    assert_parallelism(&scheduler, 2);
+}
+
+#[test]
+fn set_workers_starts_no_thread_after_termination() {
+    let census = Census::default();
+    let handle = census.builder().workers(1).build().unwrap().handle();
+    let started = census.started();
+    let _either_answer = handle.set_workers(4);
+    assert_eq!(census.started(), started);
+}
+
+#[test]
+fn set_workers_reports_a_thread_that_cannot_start() {
+    let census = Census::default();
+    let mut host = Kind::Scheduler.build(census.builder().workers(1));
+    census.allow(0);
+    assert_mentions(host.set_workers(3).unwrap_err(), "thread");
+    assert_eq!(host.metrics().workers, 1);
+    assert_eq!(host.call(|| 7), 7);
+}
+
+#[test]
+fn with_no_worker_left_and_none_to_be_had_a_task_is_refused() {
+    let census = Census::default();
+    let mut host = Kind::Scheduler.build(census.builder().workers(2).lazy_start(true));
+    census.allow(0);
+    let tally = Tally::default();
+    for delay in [NOW, HOUR] {
+        assert_eq!(
+            refusal(host.schedule(delay, tally.task())),
+            Some(RejectReason::NoWorker)
+        );
+    }
+    assert_eq!(host.metrics().pending, 0);
+
+    census.allow(1);
+    for answer in 0..3 {
+        assert_eq!(host.call(move || answer), answer);
+    }
+    assert_eq!(host.metrics().workers, 1);
+    assert_eq!(tally.runs_and_drops(), (0, 2));
+}
+
+/// A scheduler with a distant task, whose worker has left and cannot be replaced.
+fn out_of_threads() -> (Scheduler, Census, TaskHandle<()>) {
+    let census = Census::default();
+    let scheduler = census
+        .builder()
+        .workers(1)
+        .keep_alive(ms(1))
+        .build()
+        .unwrap();
+    let task = scheduler.schedule(HOUR, || ()).unwrap();
+    await_workers(&scheduler, &census, 0);
+    census.allow(0);
+    (scheduler, census, task)
+}
+
+#[test]
+fn a_task_that_comes_due_while_threads_cannot_start_is_not_stranded() {
+    let (_scheduler, census, task) = out_of_threads();
+    assert!(task.reschedule(ms(1)));
+    task.wait_timeout(A_WHILE);
+    census.allow(1);
+    assert!(task.wait_timeout(PATIENCE));
+}
+
+#[test]
+fn dropping_a_scheduler_whose_threads_cannot_start_ends_its_due_tasks() {
+    let (scheduler, _, task) = out_of_threads();
+    assert!(task.reschedule(NOW));
+    in_background(|| drop(scheduler)).result();
+    assert!(task.is_finished());
+}
