@@ -1,0 +1,426 @@
+//! What the scheduler allocates and when it gives it back, seen through a counting allocator.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::collections::VecDeque;
+use std::hint::black_box;
+use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tourbillon::{Handle, RejectReason, Scheduler, Simulation, TaskHandle, Timer};
+
+const KIB: isize = 1024;
+const MIB: isize = 1024 * KIB;
+
+/// What a live scheduler may keep for reuse.
+const CACHE: isize = MIB + MIB / 4;
+
+/// A generous share of the wheel for one timer, whose own cell is 8 bytes.
+const CELL: isize = 16;
+
+/// A generous size for a task with a small closure.
+const TASK: isize = 160;
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+const HOUR: Duration = Duration::from_secs(3600);
+const PATIENCE: Duration = Duration::from_secs(30);
+
+static LIVE_BYTES: AtomicIsize = AtomicIsize::new(0);
+static PEAK_BYTES: AtomicIsize = AtomicIsize::new(0);
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: both methods pass their arguments on to `System` and return what it returns.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let size = layout.size() as isize;
+        PEAK_BYTES.fetch_max(LIVE_BYTES.fetch_add(size, Relaxed) + size, Relaxed);
+        ALLOCATIONS.fetch_add(1, Relaxed);
+        // SAFETY: the caller upholds the contract of `alloc`.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        LIVE_BYTES.fetch_sub(layout.size() as isize, Relaxed);
+        // SAFETY: `alloc` got this block from `System`, with this layout.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+/// Measures from its creation. The counts are the whole process's, so tests take turns to hold one.
+struct Meter {
+    bytes: isize,
+    allocations: usize,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Meter {
+    fn start() -> Meter {
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let bytes = LIVE_BYTES.load(Relaxed);
+        PEAK_BYTES.store(bytes, Relaxed);
+        let allocations = ALLOCATIONS.load(Relaxed);
+        Meter {
+            bytes,
+            allocations,
+            _turn,
+        }
+    }
+
+    fn held(&self) -> isize {
+        LIVE_BYTES.load(Relaxed) - self.bytes
+    }
+
+    fn allocations(&self) -> usize {
+        ALLOCATIONS.load(Relaxed) - self.allocations
+    }
+
+    #[track_caller]
+    fn assert_holds_at_most(&self, limit: isize) {
+        let held = self.held();
+        assert!(held <= limit, "{held} bytes are held, not {limit} or fewer");
+    }
+
+    #[track_caller]
+    fn assert_peaked_at_most(&self, limit: isize) {
+        let peak = PEAK_BYTES.load(Relaxed) - self.bytes;
+        assert!(
+            peak <= limit,
+            "{peak} bytes were held, not {limit} or fewer"
+        );
+    }
+
+    /// Gives a scheduler's own threads time to tidy the wheel.
+    #[track_caller]
+    fn assert_falls_to(&self, limit: isize) {
+        let start = Instant::now();
+        while self.held() > limit && start.elapsed() < PATIENCE {
+            thread::sleep(MILLISECOND);
+        }
+        self.assert_holds_at_most(limit);
+    }
+}
+
+/// A closure that holds 1 KiB in the task's own allocation.
+fn heavy() -> impl FnMut() + Send + 'static {
+    let ballast = [0_u8; KIB as usize];
+    move || {
+        black_box(&ballast);
+    }
+}
+
+/// Delays that scatter tasks over many slots and several levels, all an hour or more away.
+fn scattered(index: isize) -> Duration {
+    HOUR + MILLISECOND * (index as u32 * 7919 % 100_003) * (1 << (index % 12))
+}
+
+fn schedule_many(
+    handle: &Handle,
+    count: isize,
+    task: impl Fn(&Handle, isize) -> TaskHandle<()>,
+) -> Vec<TaskHandle<()>> {
+    (0..count).map(|index| task(handle, index)).collect()
+}
+
+fn heavy_in_an_hour(handle: &Handle, _: isize) -> TaskHandle<()> {
+    handle.schedule(HOUR, heavy()).unwrap()
+}
+
+fn light_and_scattered(handle: &Handle, index: isize) -> TaskHandle<()> {
+    handle.schedule(scattered(index), || ()).unwrap()
+}
+
+fn cancel_all(tasks: Vec<TaskHandle<()>>) {
+    assert!(tasks.into_iter().all(|task| task.cancel()));
+}
+
+/// Occupies a worker until the result is dropped.
+fn block_worker(handle: &Handle) -> mpsc::Sender<()> {
+    let (release, released) = mpsc::channel();
+    let (arrive, arrived) = mpsc::channel();
+    let blocker = move || {
+        arrive.send(()).unwrap();
+        released.recv().unwrap_err();
+    };
+    handle.execute(blocker).unwrap();
+    arrived.recv_timeout(PATIENCE).unwrap();
+    release
+}
+
+/// Schedules and cancels 100,000 heavy tasks, and checks that only their cells can be left.
+#[track_caller]
+fn assert_cancel_frees_tasks_at_once(handle: &Handle, meter: &Meter) {
+    const TASKS: isize = 100_000;
+    let tasks = schedule_many(handle, TASKS, heavy_in_an_hour);
+    assert!(meter.held() >= TASKS * KIB);
+    cancel_all(tasks);
+    meter.assert_holds_at_most(TASKS * CELL + CACHE);
+}
+
+#[test]
+fn cancelled_tasks_give_their_memory_back_on_a_simulation() {
+    let meter = Meter::start();
+    let mut sim = Simulation::new();
+    assert_cancel_frees_tasks_at_once(&sim, &meter);
+
+    cancel_all(schedule_many(&sim, 500_000, light_and_scattered));
+    sim.advance(MILLISECOND);
+    meter.assert_holds_at_most(CACHE);
+}
+
+#[test]
+fn cancelled_tasks_give_their_memory_back_on_a_scheduler() {
+    let meter = Meter::start();
+    let scheduler = Scheduler::new(2).unwrap();
+    assert_cancel_frees_tasks_at_once(&scheduler, &meter);
+    meter.assert_falls_to(CACHE);
+}
+
+#[test]
+fn cancelled_tasks_give_their_memory_back_with_every_worker_blocked() {
+    let meter = Meter::start();
+    let scheduler = Scheduler::new(2).unwrap();
+    let _blocked = [block_worker(&scheduler), block_worker(&scheduler)];
+    assert_cancel_frees_tasks_at_once(&scheduler, &meter);
+
+    cancel_all(schedule_many(&scheduler, 500_000, light_and_scattered));
+    meter.assert_falls_to(CACHE);
+}
+
+#[test]
+fn a_driver_that_follows_its_wake_ups_gets_its_memory_back() {
+    let meter = Meter::start();
+    let (wake, wakes) = mpsc::sync_channel(1);
+    let builder = Scheduler::builder();
+    let mut driver = builder
+        .build_driver(move || wake.try_send(()).unwrap_or(()))
+        .unwrap();
+    let tasks = schedule_many(&driver, 500_000, light_and_scattered);
+    driver.run_due(usize::MAX);
+    wakes.try_iter().count();
+    driver.next_wake();
+
+    cancel_all(tasks);
+    let mut due = wakes.try_recv().is_ok();
+    while due {
+        driver.run_due(usize::MAX);
+        due = driver
+            .next_wake()
+            .is_some_and(|wake_at| wake_at <= Instant::now());
+    }
+    meter.assert_holds_at_most(CACHE);
+}
+
+#[test]
+fn what_a_cancelled_closure_owns_is_freed_while_its_handle_lives() {
+    const TASKS: isize = 10_000;
+    let meter = Meter::start();
+    let sim = Simulation::new();
+    let tasks = schedule_many(&sim, TASKS, |handle, _| {
+        let buffer = vec![0_u8; KIB as usize];
+        handle.schedule(HOUR, move || drop(buffer)).unwrap()
+    });
+    assert!(tasks.iter().all(|task| task.cancel()));
+    meter.assert_holds_at_most(TASKS * TASK + CACHE);
+}
+
+#[test]
+fn one_survivor_in_thirty_does_not_pin_the_cells_of_the_rest() {
+    const ROUNDS: isize = 30;
+    const BATCH: isize = 30_000;
+    let meter = Meter::start();
+    let mut sim = Simulation::new();
+    let one_task = {
+        let before = meter.held();
+        let _tasks = schedule_many(&sim, BATCH, |sim, _| sim.schedule(HOUR, || ()).unwrap());
+        (meter.held() - before) / BATCH
+    };
+    assert_eq!(sim.advance(HOUR), BATCH as usize);
+
+    for _ in 0..ROUNDS {
+        for index in 0..BATCH {
+            let task = sim.schedule(HOUR, || ()).unwrap();
+            assert!(index % 30 == 0 || task.cancel());
+        }
+        sim.advance(MILLISECOND);
+    }
+    // Without compaction each survivor would keep thirty cells.
+    let survivors = ROUNDS * BATCH / 30;
+    meter.assert_holds_at_most(survivors * (one_task + 3 * CELL) + CACHE);
+    assert_eq!(sim.advance(HOUR), survivors as usize);
+}
+
+#[test]
+fn replacing_timeouts_nonstop_keeps_memory_flat() {
+    const WINDOW: isize = 1000;
+    let meter = Meter::start();
+    let scheduler = Scheduler::new(2).unwrap();
+    thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| {
+                let mut window =
+                    VecDeque::from(schedule_many(&scheduler, WINDOW, heavy_in_an_hour));
+                for _ in 0..500_000 {
+                    window.push_back(scheduler.schedule(HOUR, || ()).unwrap());
+                    assert!(window.pop_front().unwrap().cancel());
+                }
+            });
+        }
+    });
+    // A million cells would be 8 MiB. The margin is for a timer thread that has to wait for a core.
+    meter.assert_peaked_at_most(6 * MIB);
+    meter.assert_falls_to(2 * WINDOW * TASK + CACHE);
+}
+
+#[test]
+fn an_overloaded_scheduler_rejects_the_surplus_and_keeps_memory_flat() {
+    const CAPACITY: isize = 1000;
+    let meter = Meter::start();
+    let scheduler = Scheduler::builder()
+        .workers(2)
+        .capacity(CAPACITY as usize)
+        .build()
+        .unwrap();
+    let (start, mut accepted, mut rejected) = (Instant::now(), 0, 0);
+    while accepted < 50 * CAPACITY {
+        assert!(
+            start.elapsed() < 4 * PATIENCE,
+            "capacity does not come back"
+        );
+        match scheduler.schedule(10 * MILLISECOND, heavy()) {
+            Ok(_) => accepted += 1,
+            Err(refused) => {
+                assert_eq!(refused.reason(), RejectReason::Full);
+                rejected += 1;
+            }
+        }
+    }
+    assert_eq!(scheduler.metrics().rejected, rejected);
+    meter.assert_peaked_at_most(CAPACITY * (KIB + TASK) + CACHE);
+}
+
+#[test]
+fn refusing_a_task_keeps_no_memory() {
+    let meter = Meter::start();
+    let sim = Scheduler::builder()
+        .capacity(1000)
+        .build_simulation()
+        .unwrap();
+    let accepted = (0..200_000).filter(|_| sim.schedule(10 * MILLISECOND, heavy()).is_ok());
+    assert_eq!(accepted.count(), 1000);
+    meter.assert_peaked_at_most(1000 * (KIB + TASK) + CACHE);
+}
+
+#[test]
+fn a_timer_is_armed_again_without_allocating_a_task() {
+    const ARMINGS: u32 = 200_000;
+    let patterns: [fn(&Timer, u32) -> bool; 4] = [
+        |timer, turn| timer.arm(HOUR + MILLISECOND * turn),
+        |timer, turn| timer.arm(2 * HOUR - MILLISECOND * turn),
+        |timer, turn| timer.arm(HOUR * (1 + turn % 2 * 100)),
+        |timer, _| timer.arm(HOUR) && timer.disarm(),
+    ];
+    for (index, rearm) in patterns.into_iter().enumerate() {
+        let meter = Meter::start();
+        let mut sim = Simulation::new();
+        let timer = sim.timer(heavy()).unwrap();
+        for turn in 0..ARMINGS {
+            assert!(rearm(&timer, turn));
+            if turn % 1000 == 0 {
+                sim.advance(MILLISECOND);
+            }
+        }
+        // Only the wheel may allocate, once for a whole chunk of cells.
+        let allocations = meter.allocations();
+        assert!(
+            allocations < ARMINGS as usize / 10,
+            "pattern {index}: {allocations}"
+        );
+        meter.assert_peaked_at_most(CACHE);
+    }
+}
+
+#[test]
+fn a_timer_and_a_periodic_task_fire_again_and_again_in_flat_memory() {
+    const RUNS: usize = 50_000;
+    let meter = Meter::start();
+    let mut sim = Simulation::new();
+    let timer = sim.timer(heavy()).unwrap();
+    sim.schedule_at_fixed_rate(MILLISECOND, MILLISECOND, heavy())
+        .unwrap();
+    for _ in 0..RUNS {
+        assert!(timer.arm(MILLISECOND));
+        assert_eq!(sim.advance(MILLISECOND), 2);
+    }
+    meter.assert_peaked_at_most(CACHE);
+}
+
+#[test]
+fn the_memory_of_a_burst_comes_back_once_it_has_run() {
+    const TASKS: isize = 300_000;
+    let meter = Meter::start();
+    let mut sim = Simulation::new();
+    schedule_many(&sim, TASKS, |sim, _| sim.schedule(HOUR, || ()).unwrap());
+    assert_eq!(sim.advance(HOUR), TASKS as usize);
+    sim.advance(MILLISECOND);
+    meter.assert_holds_at_most(CACHE);
+}
+
+/// Leaves tasks of every kind and in every state behind.
+fn litter(handle: &Handle) -> (Vec<TaskHandle<()>>, Timer) {
+    let tasks = schedule_many(handle, 2000, light_and_scattered);
+    assert!(tasks.iter().step_by(2).all(|task| task.cancel()));
+    assert!(
+        tasks
+            .iter()
+            .skip(1)
+            .step_by(4)
+            .all(|task| task.reschedule(MILLISECOND))
+    );
+    handle.execute(heavy()).unwrap();
+    handle.schedule(Duration::MAX, heavy()).unwrap();
+    handle
+        .schedule_at_fixed_rate(Duration::ZERO, MILLISECOND, heavy())
+        .unwrap();
+    let timer = handle.timer(heavy()).unwrap();
+    assert!(timer.arm(HOUR));
+    (tasks, timer)
+}
+
+#[test]
+fn nothing_is_left_after_a_host_and_its_handles_are_dropped() {
+    let lifetimes: [fn(); 4] = [
+        || {
+            let mut sim = Simulation::new();
+            let _outlives_the_host = litter(&sim);
+            sim.advance(2 * HOUR / 1000);
+            drop(sim);
+        },
+        || {
+            let mut driver = Scheduler::builder().build_driver(|| ()).unwrap();
+            let _dropped_before_the_host = litter(&driver);
+            driver.run_due(10);
+        },
+        || drop(litter(&Scheduler::new(2).unwrap())),
+        || {
+            let scheduler = Scheduler::new(2).unwrap();
+            let _dropped_before_the_host = litter(&scheduler);
+            assert!(!scheduler.shutdown_now().is_empty());
+        },
+    ];
+    for lifetime in lifetimes {
+        let meter = Meter::start();
+        // On a thread of its own, so that what the library keeps for each thread goes too.
+        thread::spawn(move || (0..20).for_each(|_| lifetime()))
+            .join()
+            .unwrap();
+        // The test harness and the process-wide epoch collector account for the margin.
+        meter.assert_falls_to(64 * KIB);
+    }
+}
