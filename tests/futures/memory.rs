@@ -1,0 +1,105 @@
+//! A dropped future lets go of its waker and its memory, long before its deadline.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::future::{pending, poll_fn};
+
+use tourbillon::Repeat;
+
+use crate::support::{HOUR, Probe, ms, simulation};
+
+thread_local! {
+    /// Per thread, because tests run side by side. A simulation works on its caller's thread.
+    static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: every request goes to `System` unchanged, and the counter never allocates.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LIVE_BYTES.set(LIVE_BYTES.get() + layout.size() as isize);
+        // SAFETY: the caller upholds the contract of `alloc`.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        LIVE_BYTES.set(LIVE_BYTES.get() - layout.size() as isize);
+        // SAFETY: `block` came from `System` with this layout.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn drops_its_waker(mut future: impl Future + Unpin) {
+    let probe = Probe::waiting_on(&mut future);
+    assert_eq!(probe.live_wakers(), 1);
+    drop(future);
+    assert_eq!(probe.live_wakers(), 0);
+}
+
+#[test]
+fn dropping_a_timer_drops_its_waker_and_its_deadline() {
+    let (mut sim, handle, _) = simulation();
+    drops_its_waker(handle.sleep(HOUR));
+    drops_its_waker(Box::pin(handle.timeout(HOUR, pending::<()>())));
+    let mut interval = handle.interval(Repeat::fixed_rate(HOUR));
+    drops_its_waker(poll_fn(move |cx| interval.poll_tick(cx)));
+    assert_eq!(sim.next_deadline(), None);
+}
+
+#[test]
+fn a_timer_that_is_due_and_has_not_fired_drops_its_waker_too() {
+    let (mut sim, handle, _) = simulation();
+    let mut sleep = handle.sleep(ms(1));
+    let probe = Probe::waiting_on(&mut sleep);
+    sim.stall(ms(2));
+    drop(sleep);
+    assert_eq!(probe.live_wakers(), 0);
+    sim.advance(HOUR);
+    assert_eq!(probe.wakes(), 0);
+}
+
+#[test]
+fn dropped_sleeps_give_their_memory_back() {
+    const SLEEPS: usize = 100_000;
+    let (mut sim, handle, _) = simulation();
+    let probe = Probe::default();
+    let mut sleeps = Vec::with_capacity(SLEEPS);
+    let baseline = LIVE_BYTES.get();
+
+    for _ in 0..SLEEPS {
+        let mut sleep = handle.sleep(HOUR);
+        assert!(probe.poll(&mut sleep).is_pending());
+        sleeps.push(sleep);
+    }
+    let held = LIVE_BYTES.get() - baseline;
+    sleeps.clear();
+    let at_once = LIVE_BYTES.get() - baseline;
+    assert!(at_once < held / 4, "{at_once} of {held} bytes are left");
+
+    // The wheel's own cells go when it is next advanced.
+    for _ in 0..10 {
+        sim.advance(ms(1));
+    }
+    let later = LIVE_BYTES.get() - baseline;
+    assert!(later < held / 20, "{later} of {held} bytes are left");
+}
+
+#[test]
+fn timeouts_that_never_elapse_do_not_pile_up() {
+    let (mut sim, handle, _) = simulation();
+    let mut serve_requests = |count| {
+        for _ in 0..count {
+            let request = handle.timeout(HOUR, handle.sleep(ms(1)));
+            assert_eq!(sim.block_on(request), Ok(Ok(())));
+        }
+        LIVE_BYTES.get()
+    };
+    let warm = serve_requests(20_000);
+    // Less than half of what one leaked pointer a request would come to.
+    let growth = serve_requests(100_000) - warm;
+    assert!(growth < 400_000, "grew by {growth} bytes");
+}

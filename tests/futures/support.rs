@@ -1,0 +1,97 @@
+//! Polling by hand, so that a test sees every wake-up and every copy of a waker.
+
+use std::pin::Pin;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tourbillon::{Handle, Simulation};
+
+pub const NANOSECOND: Duration = Duration::from_nanos(1);
+pub const HOUR: Duration = Duration::from_secs(3600);
+/// How long a real-time test waits for something that should be immediate.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// A new simulation, a handle to it, and the time on its clock.
+pub fn simulation() -> (Simulation, Handle, Instant) {
+    let sim = Simulation::new();
+    let (handle, start) = (sim.handle(), sim.now());
+    (sim, handle, start)
+}
+
+/// Runs `test` on a thread of its own, so that a lost wake-up fails it instead of hanging it.
+pub fn without_hanging(test: impl FnOnce() + Send + 'static) {
+    let (done, finished) = mpsc::channel();
+    thread::spawn(move || {
+        test();
+        done.send(()).unwrap();
+    });
+    finished
+        .recv_timeout(PATIENCE)
+        .expect("the test neither panics nor hangs");
+}
+
+#[derive(Default)]
+struct WakeCount(AtomicUsize);
+
+impl Wake for WakeCount {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, Ordering::SeqCst);
+    }
+}
+
+/// Stands in for an executor's task.
+#[derive(Default)]
+pub struct Probe(Arc<WakeCount>);
+
+impl Probe {
+    pub fn waker(&self) -> Waker {
+        self.0.clone().into()
+    }
+
+    pub fn poll<F: Future + Unpin>(&self, future: &mut F) -> Poll<F::Output> {
+        Pin::new(future).poll(&mut Context::from_waker(&self.waker()))
+    }
+
+    /// A probe that has polled `future` once and is now waiting for it.
+    #[track_caller]
+    pub fn waiting_on<F: Future + Unpin>(future: &mut F) -> Probe {
+        let probe = Probe::default();
+        assert!(probe.poll(future).is_pending());
+        probe
+    }
+
+    /// The output of a future that must have finished, and must have said so by waking this probe.
+    #[track_caller]
+    pub fn woken_with<F: Future + Unpin>(&self, future: &mut F) -> F::Output {
+        assert!(self.wakes() > 0, "never woken");
+        let Poll::Ready(output) = self.poll(future) else {
+            panic!("woken, but still pending");
+        };
+        output
+    }
+
+    /// Advances to `deadline`, and checks that one wake-up comes on that very nanosecond.
+    #[track_caller]
+    pub fn expect_wake_at(&self, sim: &mut Simulation, deadline: Instant) {
+        let before = self.wakes();
+        sim.advance_to(deadline - NANOSECOND);
+        assert_eq!(self.wakes(), before, "woken early");
+        sim.advance_to(deadline);
+        assert_eq!(self.wakes(), before + 1, "not woken once at the deadline");
+    }
+
+    pub fn wakes(&self) -> usize {
+        self.0.0.load(Ordering::SeqCst)
+    }
+
+    pub fn live_wakers(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
+    }
+}

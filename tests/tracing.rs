@@ -1,0 +1,222 @@
+//! The `tracing` feature: tasks run in their submitter's span; panics and rejections are events.
+#![cfg(feature = "tracing")]
+
+use std::collections::HashMap;
+use std::fmt::Debug;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use tourbillon::{Builder, RejectReason, Repeat, Scheduler, Simulation};
+use tracing::dispatcher::{self, DefaultGuard};
+use tracing::field::Field;
+use tracing::span::Id;
+use tracing::{Dispatch, Event, Level, Span, Subscriber, info_span};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::registry::{LookupSpan, Registry};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+struct Logged {
+    level: Level,
+    fields: HashMap<&'static str, String>,
+    span: Option<&'static str>,
+}
+
+/// Keeps the library's events, and the names of the spans that have closed.
+#[derive(Clone, Default)]
+struct Log {
+    events: Arc<Mutex<Vec<Logged>>>,
+    closed: Arc<Mutex<Vec<&'static str>>>,
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Log {
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
+        assert_eq!(event.metadata().target(), "tourbillon");
+        let mut fields = HashMap::new();
+        event.record(&mut |field: &Field, value: &dyn Debug| {
+            fields.insert(field.name(), format!("{value:?}"));
+        });
+        self.events.lock().unwrap().push(Logged {
+            level: *event.metadata().level(),
+            fields,
+            span: context.event_span(event).map(|span| span.name()),
+        });
+    }
+
+    fn on_close(&self, id: Id, context: Context<'_, S>) {
+        let name = context.span(&id).unwrap().name();
+        self.closed.lock().unwrap().push(name);
+    }
+}
+
+impl Log {
+    /// Subscribes on this thread only, because tests run side by side.
+    fn install() -> (Log, DefaultGuard) {
+        let log = Log::default();
+        let guard = tracing::subscriber::set_default(Registry::default().with(log.clone()));
+        (log, guard)
+    }
+
+    #[track_caller]
+    fn take_only_event(&self) -> Logged {
+        let mut events = self.events.lock().unwrap();
+        assert_eq!(events.len(), 1, "{events:?}");
+        events.remove(0)
+    }
+
+    fn closed(&self) -> Vec<&'static str> {
+        self.closed.lock().unwrap().clone()
+    }
+}
+
+/// One worker, which shares the calling thread's subscriber.
+fn traced_pool() -> Builder {
+    let dispatch = dispatcher::get_default(Dispatch::clone);
+    Scheduler::builder().workers(1).thread_factory(move |spec| {
+        let dispatch = dispatch.clone();
+        thread::Builder::new().spawn(move || dispatcher::with_default(&dispatch, || spec.run()))
+    })
+}
+
+fn current_span() -> Option<&'static str> {
+    Span::current().metadata().map(|span| span.name())
+}
+
+/// A task that reports the span of each of its runs, and a function that collects the reports.
+fn span_reporter() -> (
+    impl Fn() + Clone + Send + 'static,
+    impl Fn() -> Vec<Option<&'static str>>,
+) {
+    let (report, reports) = mpsc::channel();
+    let task = move || report.send(current_span()).unwrap();
+    (task, move || reports.try_iter().collect())
+}
+
+#[test]
+fn a_worker_enters_each_tasks_own_span_and_leaves_it() {
+    let _log = Log::install();
+    let pool = traced_pool().build().unwrap();
+    let delay = Duration::from_millis(1);
+    let first = info_span!("first").in_scope(|| pool.submit(current_span));
+    let second = info_span!("second").in_scope(|| pool.schedule(delay, current_span));
+    let spans = [first, second].map(|task| task.unwrap().join().unwrap());
+    assert_eq!(spans, [Some("first"), Some("second")]);
+    assert_eq!(pool.submit(current_span).unwrap().join().unwrap(), None);
+}
+
+#[test]
+fn every_kind_of_one_shot_carries_the_span() {
+    let _log = Log::install();
+    let (mut sim, (task, spans)) = (Simulation::new(), span_reporter());
+    info_span!("request").in_scope(|| {
+        sim.execute(task.clone()).unwrap();
+        sim.submit(task.clone()).unwrap();
+        sim.schedule(SECOND, task.clone()).unwrap();
+        sim.schedule_at(sim.now() + SECOND, task).unwrap();
+    });
+    info_span!("event loop").in_scope(|| {
+        sim.advance(SECOND);
+        assert_eq!(current_span(), Some("event loop"));
+    });
+    assert_eq!(spans(), [Some("request"); 4]);
+}
+
+#[test]
+fn invoked_closures_carry_the_span() {
+    let _log = Log::install();
+    let pool = traced_pool().build().unwrap();
+    let _batch = info_span!("batch").entered();
+    let all = pool.invoke_all([current_span], None).remove(0);
+    assert_eq!(all.unwrap(), Some("batch"));
+    let any = pool.invoke_any([|| current_span().ok_or("no span")], None);
+    assert_eq!(any.unwrap(), "batch");
+}
+
+#[test]
+fn every_periodic_run_is_inside_the_span() {
+    let _log = Log::install();
+    let (mut sim, (task, spans)) = (Simulation::new(), span_reporter());
+    info_span!("job").in_scope(|| {
+        let [at_rate, with_delay] = [task.clone(), task.clone()];
+        sim.schedule_at_fixed_rate(SECOND, SECOND, at_rate).unwrap();
+        sim.schedule_with_fixed_delay(SECOND, SECOND, with_delay)
+            .unwrap();
+        sim.schedule_repeating(Repeat::fixed_rate(SECOND), move |_| task())
+            .unwrap();
+    });
+    sim.advance(SECOND * 3);
+    assert_eq!(spans(), [Some("job"); 9]);
+}
+
+#[test]
+fn a_timer_runs_in_the_span_that_made_it_whoever_arms_it() {
+    let _log = Log::install();
+    let (mut sim, (task, spans)) = (Simulation::new(), span_reporter());
+    let timer = info_span!("connection").in_scope(|| sim.timer(task).unwrap());
+    for _ in 0..2 {
+        info_span!("packet").in_scope(|| timer.arm(SECOND));
+        sim.advance(SECOND);
+    }
+    assert_eq!(spans(), [Some("connection"); 2]);
+}
+
+#[test]
+fn a_task_keeps_its_span_open_until_it_ends_and_no_longer() {
+    let (log, _guard) = Log::install();
+    let mut sim = Simulation::new();
+    let _ran = info_span!("ran").in_scope(|| sim.schedule(SECOND, || ()).unwrap());
+    let cancelled = info_span!("cancelled").in_scope(|| sim.schedule(SECOND, || ()).unwrap());
+    assert!(log.closed().is_empty());
+    cancelled.cancel();
+    assert_eq!(log.closed(), ["cancelled"]);
+    sim.advance(SECOND);
+    assert_eq!(log.closed(), ["cancelled", "ran"]);
+    assert!(log.events.lock().unwrap().is_empty(), "nothing went wrong");
+}
+
+#[test]
+fn a_panic_is_an_error_event_and_the_worker_leaves_the_span() {
+    let (log, _guard) = Log::install();
+    let pool = traced_pool().build().unwrap();
+    let task = info_span!("doomed").in_scope(|| pool.execute(|| panic!("out of cheese")));
+    task.unwrap();
+    assert_eq!(pool.submit(current_span).unwrap().join().unwrap(), None);
+
+    let event = log.take_only_event();
+    assert_eq!(event.level, Level::ERROR);
+    assert!(event.fields["panic"].contains("out of cheese"));
+}
+
+#[test]
+fn each_panicking_run_is_an_event_even_with_a_panic_hook() {
+    let (log, _guard) = Log::install();
+    let builder = Scheduler::builder().on_panic(|_, _| {});
+    let mut sim = builder.build_simulation().unwrap();
+    let repeat = Repeat::fixed_rate(SECOND).continue_after_panic(true);
+    sim.schedule_repeating(repeat, |_| panic!("again")).unwrap();
+    for _ in 0..3 {
+        sim.advance(SECOND);
+        assert_eq!(log.take_only_event().level, Level::ERROR);
+    }
+}
+
+#[test]
+fn a_rejection_is_a_warning_that_gives_the_reason() {
+    let (log, _guard) = Log::install();
+    let expect_warning = |reason: RejectReason| {
+        let event = log.take_only_event();
+        assert_eq!((event.level, event.span), (Level::WARN, Some("caller")));
+        assert_eq!(event.fields["reason"], format!("{reason:?}"));
+    };
+    let sim = Scheduler::builder().capacity(1).build_simulation().unwrap();
+    let _caller = info_span!("caller").entered();
+
+    let no_period = sim.schedule_at_fixed_rate(SECOND, Duration::ZERO, || ());
+    expect_warning(no_period.unwrap_err().reason());
+    sim.schedule(SECOND, || ()).unwrap();
+    expect_warning(sim.execute(|| ()).unwrap_err().reason());
+    sim.shutdown();
+    expect_warning(sim.timer(|| ()).unwrap_err().reason());
+}
