@@ -32,3 +32,15 @@ pub use sync::model;
 #[cfg(doctest)]
 #[doc = include_str!("../tests/compile_fail.md")]
 struct CompileFail;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guide.md")]
+mod guide {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/from-java.md")]
+mod from_java {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/promises.md")]
+mod promises {}
