@@ -1,53 +1,55 @@
 //! The workers' queue: tickets that are due, in the order in which they came due.
 
-use std::iter;
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::sync::{AtomicBool, Mutex, Queue, lock};
-use crate::task::{Task, Ticket};
+use crate::task::Ticket;
+
+/// What [`Ready::sift`] does with a ticket.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sift {
+    Keep,
+    Take,
+}
 
 #[derive(Default)]
 pub(crate) struct Ready {
     tickets: Queue<Ticket>,
-    /// A second reference to each recurring task in `tickets`, through which a shutdown cancels
-    /// them without disturbing the order of the rest. Two pushes at once can make it lose track of
-    /// one, which is then cancelled when a worker reaches it.
-    recurring: Queue<Task>,
-    /// The first ticket, after a simulation has looked at it: `Queue` has no way to peek.
-    front: Mutex<Option<Ticket>>,
+    /// Tickets that `sift` has looked at and kept, which come before the rest. `Queue` cannot be
+    /// looked into or pushed at its head.
+    front: Mutex<VecDeque<Ticket>>,
     has_front: AtomicBool,
 }
 
 impl Ready {
     #[inline]
     pub(crate) fn push(&self, ticket: Ticket) {
-        if ticket.kind().recurs() {
-            self.recurring.push(ticket.clone());
-        }
         self.tickets.push(ticket);
     }
 
+    /// For one of several consumers. It may overtake tickets that are being sifted at that moment.
     #[inline]
     pub(crate) fn pop(&self) -> Option<Ticket> {
-        if self.has_front.load(Relaxed) {
-            let mut front = lock(&self.front);
-            self.has_front.store(false, Relaxed);
-            if front.is_some() {
-                return front.take();
-            }
+        match self.has_front.load(Relaxed) {
+            true => self.pop_in_order(),
+            false => self.tickets.pop(),
         }
-        let ticket = self.tickets.pop()?;
-        if ticket.kind().recurs() {
-            self.recurring.pop();
-        }
-        Some(ticket)
     }
 
-    /// Undoes a `pop`. Only one thread may do this, and it must not have popped since.
-    pub(crate) fn put_back(&self, ticket: Ticket) {
+    /// For the only consumer, which promises an order.
+    #[inline]
+    pub(crate) fn pop_in_order(&self) -> Option<Ticket> {
         let mut front = lock(&self.front);
-        *front = Some(ticket);
-        self.has_front.store(true, Relaxed);
+        let Some(ticket) = front.pop_front() else {
+            return self.tickets.pop();
+        };
+        if front.is_empty() {
+            *front = VecDeque::new();
+            self.has_front.store(false, Relaxed);
+        }
+        Some(ticket)
     }
 
     #[inline]
@@ -55,17 +57,33 @@ impl Ready {
         self.tickets.is_empty() && !self.has_front.load(Relaxed)
     }
 
-    /// Pops no more tickets than are here now, however many are pushed meanwhile.
-    pub(crate) fn drain(&self) -> impl Iterator<Item = Ticket> {
-        let count = self.tickets.len() + usize::from(self.has_front.load(Relaxed));
-        iter::from_fn(|| self.pop()).take(count)
-    }
-
-    /// The recurring tasks that are queued. Their tickets stay.
-    pub(crate) fn recurring(&self) -> Vec<Task> {
-        let queued = iter::from_fn(|| self.recurring.pop()).take(self.recurring.len());
-        let mut tasks = Vec::from_iter(queued);
-        tasks.extend(lock(&self.front).as_deref().cloned());
-        tasks
+    /// Shows `judge` the tickets that are here now, in order, until it breaks, and returns those
+    /// that it takes. The rest keep their places. A worker may have found the queue empty
+    /// meanwhile, so the caller announces them again.
+    pub(crate) fn sift(
+        &self,
+        mut judge: impl FnMut(&Ticket) -> ControlFlow<Sift, Sift>,
+    ) -> Vec<Ticket> {
+        let mut front = lock(&self.front);
+        let (mut kept, mut taken) = (Vec::new(), Vec::new());
+        for _ in 0..front.len() + self.tickets.len() {
+            let Some(ticket) = front.pop_front().or_else(|| self.tickets.pop()) else {
+                break;
+            };
+            let flow = judge(&ticket);
+            match flow {
+                ControlFlow::Continue(Sift::Keep) | ControlFlow::Break(Sift::Keep) => &mut kept,
+                ControlFlow::Continue(Sift::Take) | ControlFlow::Break(Sift::Take) => &mut taken,
+            }
+            .push(ticket);
+            if flow.is_break() {
+                break;
+            }
+        }
+        kept.into_iter()
+            .rev()
+            .for_each(|ticket| front.push_front(ticket));
+        self.has_front.store(!front.is_empty(), Relaxed);
+        taken
     }
 }

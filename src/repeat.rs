@@ -253,7 +253,7 @@ impl Plan {
 pub(crate) struct Random(u64);
 
 impl Random {
-    /// The generator of a scheduler's `nth` jittered task.
+    /// The `nth` of the generators that a seed gives.
     pub(crate) fn stream(seed: u64, nth: u64) -> Self {
         Self(Self(Self(seed).next() ^ nth).next())
     }
@@ -265,7 +265,7 @@ impl Random {
         mixed ^ (mixed >> 31)
     }
 
-    fn up_to(&mut self, most: Duration) -> Duration {
+    pub(crate) fn up_to(&mut self, most: Duration) -> Duration {
         let choices = u128::from(Nanos::ZERO.after(most).0) + 1;
         Duration::from_nanos(((u128::from(self.next()) * choices) >> 64) as u64)
     }

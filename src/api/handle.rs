@@ -47,6 +47,13 @@ impl Handle {
         clock.origin.instant(clock.now())
     }
 
+    /// A random time of at most `up_to`, to add to a one-off delay such as a retry's.
+    ///
+    /// It follows [`jitter_seed`](crate::Builder::jitter_seed), so a simulation repeats it.
+    pub fn jitter(&self, up_to: Duration) -> Duration {
+        self.engine().random().up_to(up_to)
+    }
+
     /// Takes a snapshot of the scheduler's counts.
     pub fn metrics(&self) -> Metrics {
         self.engine().metrics()

@@ -101,9 +101,8 @@ impl Turn<'_> {
     pub(super) fn plan_next_turn(self, now: Nanos) {
         let Self { engine, hand } = self;
         let look = || {
-            let deadline = hand.next_deadline_bound(&engine.wheel);
-            let chore = hand.next_chore(&engine.wheel, now);
-            deadline.after(engine.settings.coalesce).min(chore).0
+            hand.next_turn(&engine.wheel, now, engine.settings.coalesce)
+                .0
         };
         let planned = look();
         let before = engine.next_turn.swap(planned, Relaxed);

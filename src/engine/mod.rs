@@ -76,7 +76,7 @@ pub(crate) struct Engine {
     settings: Settings,
     hooks: Hooks,
     termination: Waiters,
-    jittered_tasks: CachePadded<AtomicU64>,
+    random_streams: CachePadded<AtomicU64>,
 }
 
 impl Engine {
@@ -97,7 +97,7 @@ impl Engine {
             settings,
             hooks,
             termination: Waiters::default(),
-            jittered_tasks: CachePadded::default(),
+            random_streams: CachePadded::default(),
         }
     }
 
@@ -119,12 +119,14 @@ impl Engine {
         self.ledger.metrics(pool.map_or(0, Pool::live))
     }
 
+    pub(crate) fn random(&self) -> Random {
+        let nth = self.random_streams.fetch_add(1, Relaxed);
+        Random::stream(self.settings.jitter_seed, nth)
+    }
+
     pub(crate) fn plan(&self, repeat: Repeat, now: Nanos) -> Plan {
         let random = match repeat.has_jitter() {
-            true => Random::stream(
-                self.settings.jitter_seed,
-                self.jittered_tasks.fetch_add(1, Relaxed),
-            ),
+            true => self.random(),
             false => Random::default(),
         };
         Plan::new(repeat, self.clock.origin, now, random)

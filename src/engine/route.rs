@@ -9,9 +9,11 @@
 //!
 //! The models are in `loom-tests/models/waking.rs`.
 
+use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::{Engine, Host, Phase};
+use crate::ready::Sift;
 use crate::shard::Shard;
 use crate::sync::fence;
 use crate::task::{Task, Ticket};
@@ -20,7 +22,7 @@ use crate::wheel::{Density, Inserted};
 
 impl Engine {
     /// Sends a ticket to the workers' queue if it is due, and otherwise to the wheel.
-    pub(crate) fn route(&self, ticket: Ticket, now: Nanos) {
+    pub(super) fn route(&self, ticket: Ticket, now: Nanos) {
         match ticket.state().deadline() {
             Some(deadline) if deadline <= now => {
                 let task = Task::clone(&ticket);
@@ -30,7 +32,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn refile(&self, ticket: Ticket) {
+    pub(crate) fn refile(&self, ticket: Ticket) {
         let task = Task::clone(&ticket);
         self.file(self.wheel.local_shard(), ticket, &task);
     }
@@ -67,23 +69,46 @@ impl Engine {
         Some(ticket)
     }
 
-    /// Puts a due ticket in the workers' queue. A recurring task must come with `task`.
+    /// Puts a due ticket in the workers' queue. Only a task that nobody can move has no `task`.
     #[inline]
     pub(super) fn enqueue(&self, ticket: Ticket, task: Option<&Task>) {
         self.ready.push(ticket);
-        // With the fences of a worker that stops looking, of `next_wake` and of a shutdown: they
-        // find the ticket, or this finds that they will not.
-        fence(SeqCst);
-        match &self.host {
-            Host::Pool(pool) => pool.call_worker(),
-            Host::Driver(_) => self.turn_by(Nanos::ZERO),
-            Host::Simulation => {}
-        }
+        self.announce_queue();
         match (self.phase(), task) {
             (Phase::Running, _) => {}
             (Phase::Draining | Phase::Closing, Some(task)) => self.apply_shutdown(task),
             (Phase::Draining | Phase::Closing, None) => {}
             _ => self.stop_and_discard(),
+        }
+    }
+
+    /// Takes tickets out of the middle of the workers' queue. See [`Ready::sift`].
+    ///
+    /// [`Ready::sift`]: crate::ready::Ready::sift
+    pub(crate) fn sift_queue(
+        &self,
+        judge: impl FnMut(&Ticket) -> ControlFlow<Sift, Sift>,
+    ) -> Vec<Ticket> {
+        let taken = self.ready.sift(judge);
+        self.announce_sifted();
+        taken
+    }
+
+    pub(super) fn announce_sifted(&self) {
+        if !self.ready.is_empty() {
+            self.announce_queue();
+        }
+    }
+
+    #[inline]
+    fn announce_queue(&self) {
+        // With the fences of a worker that stops looking, of `next_wake` and of a shutdown: they
+        // find the ticket, or the loads after this find that they will not.
+        fence(SeqCst);
+        match &self.host {
+            Host::Pool(pool) => pool.call_worker(),
+            Host::Driver(_) => self.turn_by(Nanos::ZERO),
+            Host::Simulation => {}
         }
     }
 

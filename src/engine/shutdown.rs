@@ -1,10 +1,12 @@
 //! Both shutdowns, dropping, and termination.
 
 use std::fmt;
+use std::ops::ControlFlow::Continue;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::{Engine, Host, Phase};
+use crate::ready::Sift;
 use crate::sync::fence;
 use crate::task::{AfterCancel, Ending, Kind, Task, TaskId, Ticket, Unrun};
 use crate::time::Nanos;
@@ -75,7 +77,7 @@ impl Engine {
 
     /// Cancels everything in the workers' queue, because no worker can be started.
     pub(crate) fn abandon_queue(&self) {
-        let tickets = Vec::from_iter(self.ready.drain());
+        let tickets = self.sift_queue(|_| Continue(Sift::Take));
         self.cancel_all(&tickets, Ending::Abandoned, OneShots::Dropped);
     }
 
@@ -90,22 +92,19 @@ impl Engine {
         fence(SeqCst);
 
         let now = self.clock.now();
-        let mut excluded = Vec::new();
+        let judge = |ticket: &Ticket| match ticket.state().deadline_at_shutdown() {
+            Some(deadline) if self.keeps(ticket.kind(), deadline, now) => Sift::Keep,
+            _ => Sift::Take,
+        };
+        let mut excluded = self.ready.sift(|ticket| Continue(judge(ticket)));
         for ticket in turn.hand().take_all(&self.wheel) {
-            match ticket.state().deadline_at_shutdown() {
-                Some(deadline) if !self.keeps(ticket.kind(), deadline, now) => {
-                    excluded.push(ticket)
-                }
-                _ => turn.hand().refile_from_batch(&self.wheel, ticket),
+            match judge(&ticket) {
+                Sift::Keep => turn.hand().refile_from_batch(&self.wheel, ticket),
+                Sift::Take => excluded.push(ticket),
             }
         }
-        if self.phase() >= Phase::Stopped {
-            excluded.extend(self.ready.drain());
-        }
         turn.plan_next_turn(now);
-        for task in self.ready.recurring() {
-            self.apply_shutdown(&task);
-        }
+        self.announce_sifted();
         excluded
     }
 

@@ -1,8 +1,11 @@
 //! Decides whether a task is accepted, before its closure is touched, and then sends it on its way.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use super::{Engine, Home, Panics, Phase};
 use crate::error::RejectReason;
 use crate::ledger::{Event, Unit};
+use crate::ready::Sift;
 use crate::sync::scaled;
 use crate::task::{AfterCancel, Ending, Kind, Label, Task, TaskId, Ticket};
 use crate::time::Nanos;
@@ -180,15 +183,25 @@ impl Engine {
         Some(ticket.id())
     }
 
-    /// Discards the first one-shot in the workers' queue. Recurring tasks ahead of it go to the back.
+    /// Discards the first one-shot in the workers' queue, and clears out the cancelled before it.
     fn discard_oldest(&self) -> Option<TaskId> {
-        self.ready.drain().find_map(|ticket| {
-            let is_due = ticket.state().deadline() <= Some(self.clock.now());
-            if ticket.kind() == Kind::Once && is_due {
-                return self.discard(ticket);
+        let now = self.clock.now();
+        let is_victim = |ticket: &Ticket| {
+            let deadline = ticket.state().deadline();
+            ticket.kind() == Kind::Once && deadline.is_some_and(|deadline| deadline <= now)
+        };
+        let taken = self.sift_queue(|ticket| match ticket.state().deadline() {
+            _ if is_victim(ticket) => Break(Sift::Take),
+            Some(deadline) if deadline <= now => Continue(Sift::Keep),
+            _ => Continue(Sift::Take),
+        });
+        let mut discarded = None;
+        for ticket in taken {
+            match is_victim(&ticket) {
+                true => discarded = discarded.or(self.discard(ticket)),
+                false => self.refile(ticket),
             }
-            self.route(ticket, self.clock.now());
-            None
-        })
+        }
+        discarded
     }
 }

@@ -1,6 +1,6 @@
 //! The host for an application's own event loop.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::owns_handle;
 use crate::api::Handle;
@@ -40,7 +40,7 @@ impl Driver {
                     released = due.alarms.len();
                     engine.fire(due.alarms, now);
                 }
-                match (ran < limit).then(|| engine.ready.pop()).flatten() {
+                match (ran < limit).then(|| engine.ready.pop_in_order()).flatten() {
                     Some(ticket) => match engine.run(ticket, &mut now, Panics::Keep) {
                         Ran::No => {}
                         Ran::Yes | Ran::Panicking(_) => ran += 1,
@@ -65,6 +65,11 @@ impl Driver {
             false => Nanos::ZERO,
         };
         engine.clock.wait_limit(next)
+    }
+
+    /// [`next_wake`](Self::next_wake) as a time from now, which is what a poller takes.
+    pub fn next_timeout(&mut self) -> Option<Duration> {
+        self.next_wake().map(|wake| wake - self.now())
     }
 }
 

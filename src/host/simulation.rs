@@ -1,5 +1,6 @@
 //! The host with a virtual clock.
 
+use std::ops::ControlFlow::{Break, Continue};
 use std::panic;
 use std::pin::pin;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use super::{Builder, owns_handle};
 use crate::api::Handle;
 use crate::engine::{Engine, Panics, Ran, Role, enter};
+use crate::ready::Sift;
 use crate::time::Nanos;
 
 /// A scheduler for tests: no threads, and a clock that moves only when it is told to.
@@ -144,7 +146,7 @@ fn fire_due(engine: &Engine) -> usize {
 
 /// Runs the first queued task that is still due, and returns whether there was one.
 fn run_next(engine: &Engine) -> bool {
-    while let Some(ticket) = engine.ready.pop() {
+    while let Some(ticket) = engine.ready.pop_in_order() {
         let run = || engine.run(ticket, &mut engine.clock.now(), Panics::PassOn);
         match enter(engine, Role::Host, run) {
             Ran::No => {}
@@ -157,17 +159,16 @@ fn run_next(engine: &Engine) -> bool {
 
 /// The deadline of the task that `run_next` would run.
 fn first_queued(engine: &Engine) -> Option<Nanos> {
-    let now = engine.clock.now();
-    loop {
-        let ticket = engine.ready.pop()?;
-        match ticket.state().deadline() {
-            Some(deadline) if deadline <= now => {
-                engine.ready.put_back(ticket);
-                return Some(deadline);
-            }
-            _ => engine.route(ticket, now),
-        }
-    }
+    let (now, mut first) = (engine.clock.now(), None);
+    let stale = engine.sift_queue(|ticket| {
+        first = ticket
+            .state()
+            .deadline()
+            .filter(|&deadline| deadline <= now);
+        first.map_or(Continue(Sift::Take), |_| Break(Sift::Keep))
+    });
+    stale.into_iter().for_each(|ticket| engine.refile(ticket));
+    first
 }
 
 impl Drop for Simulation {

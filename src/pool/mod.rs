@@ -197,7 +197,7 @@ impl Pool {
                 None => return Ok(()),
             }
         } else {
-            sync::spawn(spec.name().to_owned(), spec.stack_size(), || spec.run())?
+            sync::spawn(spec.builder(), || spec.run())?
         };
         let threads = &mut lock(&self.roster).threads;
         threads.retain(|thread| !sync::has_exited(thread));

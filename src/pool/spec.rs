@@ -1,7 +1,7 @@
 //! A thread that the pool is counting on, from before it starts until it has left.
 
-use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
+use std::{fmt, thread};
 
 use super::{Pool, timer_thread, worker};
 use crate::engine::{Engine, Role, enter};
@@ -40,6 +40,12 @@ impl ThreadSpec {
     /// The [stack size](crate::Builder::stack_size) that was asked for, if one was.
     pub fn stack_size(&self) -> Option<usize> {
         self.seat.pool().settings.stack_size
+    }
+
+    /// A thread builder that has the name and the stack size already.
+    pub fn builder(&self) -> thread::Builder {
+        let builder = thread::Builder::new().name(self.name.clone());
+        (self.stack_size().into_iter()).fold(builder, thread::Builder::stack_size)
     }
 
     /// Which worker this is, from 0, or `None` for the timer thread.

@@ -56,6 +56,14 @@ impl<'a> Worker<'a> {
         self.engine.phase() >= Phase::Stopped || self.pool.has_surplus()
     }
 
+    #[inline]
+    fn pop(&self) -> Option<Ticket> {
+        match self.pool.live() {
+            1 => self.engine.ready.pop_in_order(),
+            _ => self.engine.ready.pop(),
+        }
+    }
+
     fn search(&mut self, seat: &mut Seat) -> Found<'a> {
         let Self { engine, pool, .. } = *self;
         let mut backoff = Backoff::new();
@@ -65,7 +73,7 @@ impl<'a> Worker<'a> {
             {
                 return Found::Nothing;
             }
-            if let Some(ticket) = engine.ready.pop() {
+            if let Some(ticket) = self.pop() {
                 return Found::Task(ticket);
             }
             self.now = engine.clock.now();
@@ -120,9 +128,7 @@ impl<'a> Worker<'a> {
         let mut next = Some(first);
         while let Some(ticket) = next {
             self.engine.run(ticket, &mut self.now, Panics::Keep);
-            next = (!self.is_unwanted())
-                .then(|| self.engine.ready.pop())
-                .flatten();
+            next = (!self.is_unwanted()).then(|| self.pop()).flatten();
         }
     }
 

@@ -5,7 +5,8 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::ops::Deref;
+use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 use std::{io, ptr, thread};
 
@@ -15,7 +16,7 @@ use super::lock;
 
 pub(crate) use loom::cell::UnsafeCell;
 pub(crate) use loom::sync::atomic::{
-    AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence,
+    AtomicBool, AtomicIsize, AtomicU8, AtomicU32, AtomicUsize, fence,
 };
 pub(crate) use loom::sync::{Arc, Mutex, MutexGuard, RwLock};
 pub(crate) use loom::thread::JoinHandle;
@@ -33,6 +34,42 @@ macro_rules! modelled_thread_local {
     };
 }
 pub(crate) use modelled_thread_local as thread_local;
+
+/// An atomic whose stores are swaps. Real memory gives all writes to a word one order. Loom leaves a
+/// store unordered with an exchange that read the value before it, and then lets either one win.
+#[derive(Default)]
+pub(crate) struct Coherent<A>(A);
+
+pub(crate) type AtomicU64 = Coherent<loom::sync::atomic::AtomicU64>;
+pub(crate) type AtomicPtr<T> = Coherent<loom::sync::atomic::AtomicPtr<T>>;
+
+impl AtomicU64 {
+    pub(crate) fn new(value: u64) -> Self {
+        Self(value.into())
+    }
+
+    pub(crate) fn store(&self, value: u64, order: Ordering) {
+        self.swap(value, order);
+    }
+}
+
+impl<T> AtomicPtr<T> {
+    pub(crate) fn new(value: *mut T) -> Self {
+        Self(value.into())
+    }
+
+    pub(crate) fn store(&self, value: *mut T, order: Ordering) {
+        self.swap(value, order);
+    }
+}
+
+impl<A> Deref for Coherent<A> {
+    type Target = A;
+
+    fn deref(&self) -> &A {
+        &self.0
+    }
+}
 
 pub(crate) const fn scaled(_real: usize, modelled: usize) -> usize {
     modelled
@@ -169,7 +206,10 @@ impl Parker {
 pub(crate) struct Queue<T> {
     pushed: AtomicUsize,
     popped: AtomicUsize,
-    items: std::sync::Mutex<VecDeque<(AtomicBool, T)>>,
+    /// Each push releases one of these, and the pop of its item acquires it.
+    flags: [AtomicBool; 8],
+    flags_used: std::sync::atomic::AtomicUsize,
+    items: std::sync::Mutex<VecDeque<(usize, T)>>,
 }
 
 impl<T> Default for Queue<T> {
@@ -177,7 +217,9 @@ impl<T> Default for Queue<T> {
         Self {
             pushed: AtomicUsize::new(0),
             popped: AtomicUsize::new(0),
-            items: std::sync::Mutex::default(),
+            flags: Default::default(),
+            flags_used: Default::default(),
+            items: Default::default(),
         }
     }
 }
@@ -185,17 +227,17 @@ impl<T> Default for Queue<T> {
 // Loom switches threads only before an atomic operation, so `items` changes in step with the counts.
 impl<T> Queue<T> {
     pub(crate) fn push(&self, item: T) {
-        let published = AtomicBool::new(false);
-        published.store(true, Release);
+        let flag = self.flags_used.fetch_add(1, Relaxed);
+        self.flags[flag].store(true, Release);
         self.pushed.fetch_add(1, Relaxed);
-        self.items.lock().unwrap().push_back((published, item));
+        self.items.lock().unwrap().push_back((flag, item));
     }
 
     pub(crate) fn pop(&self) -> Option<T> {
         let next = |popped| (popped < self.pushed.load(Relaxed)).then_some(popped + 1);
         self.popped.fetch_update(Relaxed, Relaxed, next).ok()?;
-        let (published, item) = self.items.lock().unwrap().pop_front().unwrap();
-        published.swap(true, Acquire);
+        let (flag, item) = self.items.lock().unwrap().pop_front().unwrap();
+        self.flags[flag].swap(true, Acquire);
         Some(item)
     }
 
@@ -271,8 +313,7 @@ pub(crate) fn free<T>(allocation: Box<T>) {
 }
 
 pub(crate) fn spawn(
-    _name: String,
-    _stack_size: Option<usize>,
+    _builder: thread::Builder,
     body: impl FnOnce() + Send + 'static,
 ) -> io::Result<JoinHandle<()>> {
     loom::thread::Builder::new().stack_size(1 << 16).spawn(body)

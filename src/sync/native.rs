@@ -146,15 +146,10 @@ impl Parker {
 }
 
 pub(crate) fn spawn(
-    name: String,
-    stack_size: Option<usize>,
+    builder: thread::Builder,
     body: impl FnOnce() + Send + 'static,
 ) -> io::Result<JoinHandle<()>> {
-    let builder = thread::Builder::new().name(name);
-    match stack_size {
-        Some(bytes) => builder.stack_size(bytes).spawn(body),
-        None => builder.spawn(body),
-    }
+    builder.spawn(body)
 }
 
 /// Waits for `thread` to exit, unless it is this one. Returns what it panicked with, if it did.

@@ -77,6 +77,10 @@ impl Chunk {
         self.claimed.load(Relaxed) & SEALED != 0
     }
 
+    pub(super) fn is_vacant(&self) -> bool {
+        self.claimed.load(Relaxed) == 0
+    }
+
     /// Whether it is sealed and every cell has been vacated, after which it never changes.
     pub(super) fn is_spent(&self) -> bool {
         // Acquire, with `vacate`: no task points here any more.

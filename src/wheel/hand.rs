@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::time::Duration;
 
 use super::batch::Batch;
-use super::geometry::{Cursor, Level, Place, SlotId, Span};
+use super::geometry::{Cursor, Level, Mask, Place, SlotId, Span};
 use super::reclaim::{self, Garbage, Reclaimer};
 use super::slots::{Chain, Density, Slots, Unlinked};
 use super::{Wheel, chunk};
@@ -85,10 +85,8 @@ impl Hand {
     /// Does a slice of the work that can wait. The slice grows with the number of tickets that were
     /// just `released`, so that moving down keeps ahead of a steady stream.
     pub(crate) fn tidy(&mut self, wheel: &Wheel, released: usize) {
-        if released == 0 {
-            if let Some(span) = self.wanted_early(wheel) {
-                self.take_everywhere(wheel, span, span.end());
-            }
+        if released == 0 && self.piles.is_empty() {
+            self.look_ahead(wheel);
         }
         for _ in 0..=released * 4 / chunk::CELLS {
             self.move_chunk(wheel);
@@ -98,39 +96,36 @@ impl Hand {
         }
         self.reclaimer.collect();
         if released == 0 && self.piles.is_empty() {
-            self.drop_stale_head(wheel);
+            self.batch.settle();
         }
     }
 
-    /// When the wheel next needs a turn for the sake of a deadline: never later than one.
-    pub(crate) fn next_deadline_bound(&self, wheel: &Wheel) -> Nanos {
-        let spans = Level::all().filter_map(|level| first_span(wheel, level));
-        let times = spans.map(Span::taken_at).chain(self.batch.earliest());
-        times.fold(Nanos::NEVER, Nanos::min)
-    }
-
-    /// When the wheel next needs a turn for its own upkeep, or for a deadline of unknown time.
-    pub(crate) fn next_chore(&self, wheel: &Wheel, now: Nanos) -> Nanos {
+    /// When the wheel next needs a turn. A deadline, but not a chore, may wait for `coalesce`.
+    pub(crate) fn next_turn(&self, wheel: &Wheel, now: Nanos, coalesce: Duration) -> Nanos {
+        let next = next_span(wheel);
         let wants_turn =
             |slots: &Slots| slots.is_occupied(SlotId::INBOX) || slots.density() == Density::Sparse;
-        let busy = !self.piles.is_empty()
+        let has_chore = !self.piles.is_empty()
             || wheel.strays.moved.load(Relaxed)
             || wheel.shards.iter().any(|slots| wants_turn(slots))
-            || self.wanted_early(wheel).is_some();
-        match self.reclaimer.garbage() {
-            _ if busy => now,
+            || next.is_some_and(|span| self.wants_early(span));
+        let chore = match self.reclaimer.garbage() {
+            _ if has_chore => now,
             Garbage::Freeable => now,
             Garbage::HeldUp => now.after(RECLAIM_RETRY),
             Garbage::Little => Nanos::NEVER,
-        }
+        };
+        let deadlines = next
+            .map(Span::taken_at)
+            .into_iter()
+            .chain(self.batch.earliest());
+        deadlines.fold(chore, |turn, deadline| turn.min(deadline.after(coalesce)))
     }
 
     /// The exact earliest deadline. It may look through whole slots, so only a simulation asks.
     pub(crate) fn next_deadline(&mut self, wheel: &Wheel, now: Nanos) -> Option<Nanos> {
         self.turn(wheel, now);
-        while !self.piles.is_empty() {
-            self.move_chunk(wheel);
-        }
+        self.move_all(wheel);
         self.drop_stale_head(wheel);
         let mut earliest = self.batch.earliest().unwrap_or(Nanos::NEVER);
         for level in Level::all() {
@@ -142,9 +137,7 @@ impl Hand {
                 }
                 seen = span.end();
                 self.take_everywhere(wheel, span, Nanos::ZERO);
-                while !self.piles.is_empty() {
-                    earliest = earliest.min(self.move_chunk(wheel));
-                }
+                earliest = earliest.min(self.move_all(wheel));
             }
         }
         (!earliest.is_never()).then_some(earliest)
@@ -205,12 +198,27 @@ impl Hand {
         self.refile(wheel, wheel.local_shard(), ticket, Nanos::ZERO);
     }
 
-    /// The next slot of the finest level, if the next deadline may be in it. Sorting it before the
-    /// clock gets there lets the sleep end at the deadline itself, with one wake-up and not two.
-    fn wanted_early(&self, wheel: &Wheel) -> Option<Span> {
-        let known = self.batch.earliest().unwrap_or(Nanos::NEVER);
-        first_span(wheel, Level::FINEST)
-            .filter(|span| self.piles.is_empty() && span.start() < known)
+    /// Takes the next span before its time, if that spares a wake-up.
+    fn look_ahead(&mut self, wheel: &Wheel) {
+        self.drop_stale_head(wheel);
+        while let Some(span) = next_span(wheel) {
+            let pinned = reclaim::pin();
+            if (wheel.shards.iter()).all(|slots| slots.is_abandoned(span.slot(), &pinned)) {
+                self.take_everywhere(wheel, span, Nanos::ZERO);
+                self.move_all(wheel);
+                continue;
+            }
+            if self.wants_early(span) {
+                self.take_everywhere(wheel, span, span.end());
+            }
+            break;
+        }
+    }
+
+    /// Whether the next deadline may be in this fine span. Sorting it before the clock gets there
+    /// lets the sleep end at the deadline itself, with one wake-up and not two.
+    fn wants_early(&self, span: Span) -> bool {
+        span.level == Level::FINEST && span.start() < self.batch.earliest().unwrap_or(Nanos::NEVER)
     }
 
     /// Spares a wake-up for a task that has been cancelled or moved since it joined the batch.
@@ -261,6 +269,15 @@ impl Hand {
         self.take(slots, SlotId::PARKED, Nanos::NEVER, Nanos::ZERO);
     }
 
+    /// Refiles every pile, and returns the earliest deadline that they held.
+    fn move_all(&mut self, wheel: &Wheel) -> Nanos {
+        let mut earliest = Nanos::NEVER;
+        while !self.piles.is_empty() {
+            earliest = earliest.min(self.move_chunk(wheel));
+        }
+        earliest
+    }
+
     /// Refiles one chunk of the most urgent pile, and returns the earliest deadline that it held.
     fn move_chunk(&mut self, wheel: &Wheel) -> Nanos {
         let mut earliest = Nanos::NEVER;
@@ -290,7 +307,7 @@ impl Hand {
     }
 }
 
-fn occupied(wheel: &Wheel, level: Level) -> super::geometry::Mask {
+fn occupied(wheel: &Wheel, level: Level) -> Mask {
     (wheel.shards.iter()).fold(0, |mask, slots| mask | slots.occupied(level))
 }
 
@@ -298,6 +315,8 @@ fn spans(wheel: &Wheel, level: Level) -> impl Iterator<Item = Span> + use<> {
     wheel.cursor().spans(level, occupied(wheel, level))
 }
 
-fn first_span(wheel: &Wheel, level: Level) -> Option<Span> {
-    spans(wheel, level).next()
+/// The span that the cursor will take next.
+fn next_span(wheel: &Wheel) -> Option<Span> {
+    let firsts = Level::all().filter_map(|level| spans(wheel, level).next());
+    firsts.min_by_key(|span| span.taken_at())
 }

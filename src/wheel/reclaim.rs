@@ -13,7 +13,7 @@ use super::slots::Unreachable;
 use crate::sync::{Arc, AtomicBool, COLLECTOR, scaled, thread_local};
 
 /// How many chunks share a grace period: 32 KiB, which is also the most that is kept while idle.
-const GENERATION: usize = scaled(64, 1);
+const GENERATION: usize = scaled(64, 3);
 /// The epoch must advance twice before a deferred call runs, and each flush advances it once.
 const FLUSHES: usize = 3;
 

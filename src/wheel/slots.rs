@@ -138,6 +138,21 @@ impl Slots {
         self.density()
     }
 
+    /// Whether every ticket has left slot `id`, as far as a look at its newest chunks can tell.
+    pub(super) fn is_abandoned(&self, id: SlotId, _pinned: &Guard) -> bool {
+        // Acquire, with `link`: this chunk and those behind it are initialised.
+        let mut next = self.slots[id.index()].head.load(Acquire);
+        for _ in 0..=MIN_THIN_CHUNKS {
+            // SAFETY: wheel rule 4: it was in the slot while this thread is pinned.
+            match unsafe { next.as_ref() } {
+                None => return true,
+                Some(chunk) if chunk.is_vacant() => next = chunk.next.load(Relaxed),
+                Some(_) => break,
+            }
+        }
+        false
+    }
+
     /// Sparse when half of the chunks are thin, so that the cancels pay for the repacking.
     pub(super) fn density(&self) -> Density {
         let thinned = self.thinned.load(Relaxed);
