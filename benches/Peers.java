@@ -9,6 +9,7 @@ import io.netty.util.TimerTask;
 import java.io.File;
 import java.io.IOException;
 import java.lang.management.ManagementFactory;
+import java.lang.management.MemoryType;
 import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
@@ -39,7 +40,7 @@ import java.util.stream.Collectors;
 public final class Peers {
     static final long TIMEOUT = SECONDS.toNanos(30);
     static final int SETTLE_MILLIS = 50;
-    static final int WARM_UPS = 3;
+    static final int WARM_UPS = Integer.getInteger("warmUps");
     static final int BATCH = 256;
     static final String THREAD_NAME = "peer-timer";
     static final ThreadFactory THREADS = body -> {
@@ -314,7 +315,8 @@ public final class Peers {
     void putDistribution(long[] nanos) {
         Arrays.sort(nanos);
         for (String percentile : System.getProperty("percentiles").split(",")) {
-            int rank = (int) Math.ceil(Double.parseDouble(percentile) / 100 * nanos.length);
+            long tenThousandths = Math.round(Double.parseDouble(percentile) * 100);
+            int rank = (int) Math.ceil(tenThousandths * nanos.length / 10_000.0);
             sample.put("p" + percentile, (double) nanos[rank - 1]);
         }
         early.add(Arrays.stream(nanos).filter(time -> time < 0).count());
@@ -324,9 +326,13 @@ public final class Peers {
         return ((OperatingSystemMXBean) ManagementFactory.getOperatingSystemMXBean()).getProcessCpuTime();
     }
 
+    /** As the collection left it: current usage counts each thread's next allocation buffer whole. */
     static long liveHeap() {
         System.gc();
-        return ManagementFactory.getMemoryMXBean().getHeapMemoryUsage().getUsed();
+        return ManagementFactory.getMemoryPoolMXBeans().stream()
+                .filter(pool -> pool.getType() == MemoryType.HEAP)
+                .mapToLong(pool -> pool.getCollectionUsage().getUsed())
+                .sum();
     }
 
     /** Context switches of the timer's threads. The JVM's own housekeeping is not its fault. */

@@ -189,7 +189,7 @@ fn timeouts(size: Size) -> Vec<Workload> {
         ),
         workload(
             "scale",
-            "One thread schedules a timer 60 to 120 s away and cancels the oldest, for 0.2 s at each number of pending timers. Per pair.",
+            "One thread schedules a timer 60 to 120 s away and cancels the oldest, for 0.2 s at each number of pending timers. Per pair. tokio's tasks stop at 1M: 10M take over 4 GB.",
             Timeouts::Scale {
                 most: size.count(10_000_000),
                 span: size.millis(200),
@@ -218,7 +218,7 @@ fn lateness(size: Size) -> Vec<Workload> {
             span: size.millis(4000),
         }),
         timers,
-        columns: &[P99, P50, MAX, CPU, EARLY],
+        columns: &[P99, P50, P999, MAX, CPU, EARLY],
     };
 
     vec![
@@ -248,7 +248,8 @@ fn lateness(size: Size) -> Vec<Workload> {
             "cascade-full",
             "Lateness of the same probe while 5M timers, due 10 to 60 ms after it ends, move down the levels. It starts once they are scheduled.",
             5_000_000,
-            &[Tourbillon, Heap, TokioTask],
+            // Spawning that many tokio tasks can take longer than the whole span.
+            &[Tourbillon, Heap],
         ),
     ]
 }
@@ -284,7 +285,7 @@ fn others(size: Size) -> Vec<Workload> {
             work: Work::Timeouts(Timeouts::Idle {
                 span: size.millis(2000),
             }),
-            timers: &[Tourbillon, Heap, TokioTask, Jdk, Netty],
+            timers: &[Tourbillon, Heap, TokioTask, TokioSleep, Jdk, Netty],
             columns: &[SWITCHES],
         },
         sleep(

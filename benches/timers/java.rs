@@ -58,7 +58,7 @@ impl Java {
             .join(",");
         let mut command = Command::new("java");
         command
-            .args(heap_settings(size))
+            .args(settings(work, size))
             .arg("-cp")
             .arg(&self.class_path)
             .arg(format!("-Dpercentiles={percentiles}"))
@@ -75,19 +75,33 @@ fn version_of(program: &str) -> Option<String> {
 }
 
 /// The throughput collector, on a heap that is mapped beforehand and whose young generation holds
-/// ten million timers. The default collector and sizes make both peers slower.
-fn heap_settings(size: Size) -> &'static [&'static str] {
-    match size {
-        Size::Full => &[
-            "-XX:+UseParallelGC",
-            "-Xms3g",
-            "-Xmx3g",
-            "-Xmn2g",
-            "-XX:+AlwaysPreTouch",
-            "-XX:+UseTransparentHugePages",
-        ],
-        Size::Quick => &["-XX:+UseParallelGC"],
+/// all the pending timers. Mapping takes seconds, so it is no larger than the workload can use.
+fn settings(work: Work, size: Size) -> Vec<String> {
+    let mut settings = vec!["-XX:+UseParallelGC".to_owned()];
+    if size == Size::Quick {
+        settings.push("-DwarmUps=0".to_owned());
+        return settings;
     }
+    let young_megabytes = match work {
+        Work::Timeouts(Timeouts::Hold { timers } | Timeouts::Scale { most: timers, .. })
+            if timers > 1_000_000 =>
+        {
+            2048
+        }
+        // Netty's one thread falls behind several producers, and its backlog is live.
+        Work::Timeouts(Timeouts::Churn { threads: 2.., .. }) => 1024,
+        Work::Timeouts(Timeouts::Idle { .. }) => 64,
+        _ => 512,
+    };
+    settings.extend([
+        format!("-Xmn{young_megabytes}m"),
+        format!("-Xms{}m", young_megabytes * 3 / 2),
+        "-Xmx4g".to_owned(),
+        "-XX:+AlwaysPreTouch".to_owned(),
+        "-XX:+UseTransparentHugePages".to_owned(),
+        "-DwarmUps=3".to_owned(),
+    ]);
+    settings
 }
 
 /// A workload's name in `Peers.java`, and its parameters with times in milliseconds.

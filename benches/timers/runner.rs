@@ -26,7 +26,7 @@ pub fn run_suite(options: &Options) -> Result<Results> {
         java = Java::prepare()?;
         setting += &match &java {
             Some(java) => format!(
-                " Java: {}. Its memory is the live heap, not resident memory.",
+                " Java: {}. Its heap is mapped before timing starts, and its memory is the live heap, not resident memory.",
                 java.version
             ),
             None => {

@@ -64,8 +64,9 @@ impl Sample {
     pub fn distribution(mut nanos: Vec<i64>) -> Self {
         nanos.sort_unstable();
         let percentiles = PERCENTILES.iter().map(|percentile| {
-            let rank = (percentile / 100.0 * nanos.len() as f64).ceil() as usize;
-            (format!("p{percentile}"), nanos[rank - 1] as f64)
+            // In whole ten-thousandths: in floating point, 99.9% of 2,000 rounds up to 1,999.
+            let rank = ((percentile * 100.0).round() as u64 * nanos.len() as u64).div_ceil(10_000);
+            (format!("p{percentile}"), nanos[rank as usize - 1] as f64)
         });
         let early = nanos.partition_point(|&time| time < 0);
         Self::from_iter(percentiles).with(EARLY, early as f64)

@@ -36,8 +36,9 @@ impl Fire for Heap {
             .execute_after(deadline.saturating_duration_since(Instant::now()), task);
     }
 
-    fn run_every(&self, period: Duration, task: impl FnMut() + Send + 'static) {
-        self.0.execute_at_fixed_rate(period, period, task);
+    fn run_every(&self, first: Instant, period: Duration, task: impl FnMut() + Send + 'static) {
+        let delay = first.saturating_duration_since(Instant::now());
+        self.0.execute_at_fixed_rate(delay, period, task);
     }
 }
 

@@ -25,6 +25,9 @@ pub trait Shared: Sync {
 pub trait Schedule: Shared {
     type Handle: Send;
 
+    /// Where the sweep over the number of pending timers stops, to keep the run short.
+    const MOST_PENDING: usize = usize::MAX;
+
     fn schedule(&self, delay: Duration, task: impl FnOnce() + Send + 'static) -> Self::Handle;
 
     fn cancel(&self, handle: Self::Handle);
@@ -56,8 +59,8 @@ pub trait Schedule: Shared {
 pub trait Fire {
     fn run_at(&self, deadline: Instant, task: impl FnOnce() + Send + 'static);
 
-    /// Runs `task` at a fixed rate, from one period after now, and makes up for missed runs.
-    fn run_every(&self, period: Duration, task: impl FnMut() + Send + 'static);
+    /// Runs `task` at a fixed rate, from `first`, and makes up for missed runs.
+    fn run_every(&self, first: Instant, period: Duration, task: impl FnMut() + Send + 'static);
 }
 
 /// Tasks that run as soon as a worker is free.

@@ -41,6 +41,8 @@ impl Shared for TokioTask {}
 impl Schedule for TokioTask {
     type Handle = JoinHandle<()>;
 
+    const MOST_PENDING: usize = 1_000_000;
+
     #[inline]
     fn schedule(&self, delay: Duration, task: impl FnOnce() + Send + 'static) -> Self::Handle {
         self.spawn_at(Instant::now() + delay, task)
@@ -57,10 +59,9 @@ impl Fire for TokioTask {
         self.spawn_at(deadline, task);
     }
 
-    fn run_every(&self, period: Duration, mut task: impl FnMut() + Send + 'static) {
-        let first = time::Instant::now() + period;
+    fn run_every(&self, first: Instant, period: Duration, mut task: impl FnMut() + Send + 'static) {
         self.0.spawn(async move {
-            let mut interval = time::interval_at(first, period);
+            let mut interval = time::interval_at(first.into(), period);
             loop {
                 interval.tick().await;
                 task();

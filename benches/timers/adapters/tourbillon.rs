@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tourbillon::{Builder, Scheduler, TaskHandle};
+use tourbillon::{Builder, Repeat, Scheduler, TaskHandle};
 
 use super::{Execute, Fire, Schedule, Shared, Sleep, WORKERS};
 
@@ -54,9 +54,11 @@ impl Fire for Tourbillon {
         self.0.schedule_at(deadline, task).expect(ACCEPTED);
     }
 
-    fn run_every(&self, period: Duration, task: impl FnMut() + Send + 'static) {
+    fn run_every(&self, first: Instant, period: Duration, mut task: impl FnMut() + Send + 'static) {
         self.0
-            .schedule_at_fixed_rate(period, period, task)
+            .schedule_repeating(Repeat::fixed_rate(period).starting_at(first), move |_| {
+                task()
+            })
             .expect(ACCEPTED);
     }
 }

@@ -105,7 +105,7 @@ fn cascade(timer: &impl Fire, load: usize, span: Duration) -> Sample {
 
     let usage = Usage::now();
     let start = Instant::now();
-    timer.run_every(PROBE_PERIOD, move || {
+    timer.run_every(start + PROBE_PERIOD, PROBE_PERIOD, move || {
         if let Some(stamp) = blanks.next() {
             stamp.record();
         }

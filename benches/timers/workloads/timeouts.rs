@@ -153,11 +153,11 @@ fn reset(timer: &impl Schedule, window: usize, span: Duration) -> Sample {
     repeat_for(span, || timer.reset(window.next_oldest(), TIMEOUT, alarm))
 }
 
-fn scale(timer: &impl Schedule, most: usize, span: Duration) -> Sample {
+fn scale<T: Schedule>(timer: &T, most: usize, span: Duration) -> Sample {
     let mut delay = random::delays(FAR);
     let mut window = Window::new(timer, 0, &mut delay);
     iter::successors(Some(1000), |pending| Some(pending * 10))
-        .take_while(|&pending| pending <= most)
+        .take_while(|&pending| pending <= most.min(T::MOST_PENDING))
         .filter_map(|pending| {
             window.grow_to(timer, pending, &mut delay);
             let cost = repeat_for(span, || timer.replace(window.next_oldest(), delay(), alarm));
