@@ -103,6 +103,11 @@ fn a_destructor_can_run_tasks_on_a_simulation() {
     });
 }
 
+fn with_a_retiring_worker() -> Scheduler {
+    let builder = Scheduler::builder().workers(1).keep_alive(MOMENT);
+    builder.build().unwrap()
+}
+
 /// Has one of the scheduler's workers call `call` as its thread exits.
 fn at_worker_exit(handle: &Handle, call: impl FnOnce() + Send + 'static) -> mpsc::Receiver<()> {
     outcome(handle.submit(|| at_thread_exit(call)).unwrap()).unwrap()
@@ -111,11 +116,7 @@ fn at_worker_exit(handle: &Handle, call: impl FnOnce() + Send + 'static) -> mpsc
 #[test]
 fn a_retiring_worker_can_use_its_scheduler() {
     isolated(|| {
-        let scheduler = Scheduler::builder()
-            .workers(1)
-            .keep_alive(MOMENT)
-            .build()
-            .unwrap();
+        let scheduler = with_a_retiring_worker();
         let handle = scheduler.handle();
         let returned = at_worker_exit(&scheduler, move || use_everything(&handle));
         returned.recv_timeout(PATIENCE).unwrap();
@@ -140,11 +141,7 @@ fn a_worker_that_exits_at_shutdown_is_refused() {
 fn a_retiring_worker_can_drop_its_own_scheduler() {
     isolated(|| {
         leaving_no_thread(|| {
-            let scheduler = Scheduler::builder()
-                .workers(1)
-                .keep_alive(MOMENT)
-                .build()
-                .unwrap();
+            let scheduler = with_a_retiring_worker();
             let handle = scheduler.handle();
             at_worker_exit(&handle, || drop(scheduler))
                 .recv_timeout(PATIENCE)

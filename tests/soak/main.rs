@@ -38,16 +38,13 @@ const LONGEST_LAP: Duration = Duration::from_secs(5);
 /// Each submitter's unaudited tasks. It bounds the load, and so the memory in use.
 const WINDOW: usize = 512;
 
-/// How far the heap may be above its size after the first lap, however long the run: the
-/// process-wide cache, and the part-used chunks that the long-lived wheels keep in their slots.
-const HEAP_ALLOWANCE: usize = heap::CACHE_ALLOWANCE + MIB;
-
 #[test]
 fn soak() {
     let seed = setting("TOURBILLON_SOAK_SEED").unwrap_or_else(|| fastrand::u64(..));
     let length = Duration::from_secs(setting("TOURBILLON_SOAK_SECONDS").unwrap_or(2));
     println!("TOURBILLON_SOAK_SEED={seed}, for {length:?}");
 
+    let before = heap::live_bytes();
     let [pool_hooks, driver_hooks] = <[Arc<Hooks>; 2]>::default();
     let builder = Scheduler::builder()
         .workers(2)
@@ -70,13 +67,15 @@ fn soak() {
 
         let live = heap::live_bytes();
         println!("lap {lap} of {laps}: {live} bytes live");
-        heap::assert_within(*baseline.get_or_insert(live), HEAP_ALLOWANCE);
+        heap::assert_within(*baseline.get_or_insert(live), heap_allowance());
     }
     crew.dismiss();
     println!("{tally}pool: {:?}", scheduler.metrics());
     println!("driver: {:?}", event_loop.handle.metrics());
     event_loop.stop();
     assert!(scheduler.shutdown_timeout(PATIENCE));
+    println!("at the end: {} bytes live", heap::live_bytes());
+    heap::assert_within(before, heap::CACHE_ALLOWANCE);
 
     for event in [
         "one-shots completed",
@@ -86,6 +85,16 @@ fn soak() {
     ] {
         assert!(tally.get(event) > 0, "the run had no {event}");
     }
+}
+
+fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// How far the heap may be above its size after the first lap, however long the run: the
+/// process-wide cache, and the part-used chunks in the long-lived wheels, which are sharded by core.
+fn heap_allowance() -> usize {
+    heap::CACHE_ALLOWANCE + cores() * MIB
 }
 
 fn setting(name: &str) -> Option<u64> {
@@ -98,7 +107,6 @@ fn setting(name: &str) -> Option<u64> {
 }
 
 fn hire(stage: &Arc<Stage>, mut rng: Rng) -> Crew {
-    let cores = thread::available_parallelism().map_or(1, usize::from);
     let board = Arc::<Board>::default();
     let mut crew = Crew::default();
     let mut add = |name, step: fn(&mut Client, &Stage)| {
@@ -109,7 +117,7 @@ fn hire(stage: &Arc<Stage>, mut rng: Rng) -> Crew {
             move |client| step(client, &stage),
         );
     };
-    for _ in 0..cores + 2 {
+    for _ in 0..cores() + 2 {
         add("submitter", submit_or_interfere);
     }
     for _ in 0..4 {
