@@ -12,7 +12,8 @@ use crate::unwind::Payload;
 pub enum RejectReason {
     /// The scheduler has been shut down or dropped.
     Shutdown,
-    /// The scheduler is at its [capacity](crate::Builder::capacity).
+    /// The scheduler is at its [capacity](crate::Builder::capacity), or too many cancelled tasks
+    /// are queued behind blocked workers.
     Full,
     /// A periodic task was given a period of zero.
     ZeroPeriod,
@@ -44,6 +45,18 @@ impl From<RejectReason> for io::Error {
 }
 
 /// A closure that a scheduler refused, and the reason.
+///
+/// # Examples
+///
+/// ```
+/// # use tourbillon::{RejectReason, Simulation};
+/// let sim = Simulation::new();
+/// sim.shutdown();
+/// let rejected = sim.submit(|| 42).unwrap_err();
+/// assert_eq!(rejected.reason(), RejectReason::Shutdown);
+/// assert_eq!(rejected.into_inner()(), 42);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Rejected<F> {
     reason: RejectReason,
     /// Never locked: it makes the error `Sync` when the closure is only `Send`.
@@ -98,6 +111,17 @@ impl<F> From<Rejected<F>> for io::Error {
 }
 
 /// Why a task gave no result.
+///
+/// # Examples
+///
+/// ```
+/// # use tourbillon::Scheduler;
+/// let pool = Scheduler::new(1)?;
+/// let error = pool.submit(|| panic!("out of range"))?.join().unwrap_err();
+/// assert!(error.is_panic());
+/// assert_eq!(error.try_into_panic()?.downcast_ref(), Some(&"out of range"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct JoinError(Failure);
 
 enum Failure {

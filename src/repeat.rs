@@ -24,6 +24,19 @@ enum Pace {
 }
 
 /// The timetable of a periodic task or an [`Interval`](crate::Interval).
+///
+/// # Examples
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tourbillon::{Repeat, Simulation};
+/// let mut sim = Simulation::new();
+/// let second = Duration::from_secs(1);
+/// let repeat = Repeat::fixed_rate(second * 10).initial_delay(second).jitter(second);
+/// sim.schedule_repeating(repeat, |_| println!("heartbeat"))?;
+/// assert_eq!(sim.advance(second * 25), 3); // within a second after 1, 11 and 21 s
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Repeat {
@@ -70,6 +83,20 @@ impl Repeat {
     }
 
     /// Sets what a fixed-rate task does about missed runs. A fixed delay misses none.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::{MissedRuns, Repeat, Simulation};
+    /// let mut sim = Simulation::new();
+    /// let repeat = Repeat::fixed_rate(Duration::from_secs(10)).missed_runs(MissedRuns::Skip);
+    /// let task = sim.schedule_repeating(repeat, |_| ())?;
+    /// sim.stall(Duration::from_secs(35));
+    /// assert_eq!(sim.advance(Duration::ZERO), 1);
+    /// assert_eq!(task.remaining(), Some(Duration::from_secs(5)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn missed_runs(mut self, policy: MissedRuns) -> Self {
         self.missed = policy;
         self
@@ -112,6 +139,20 @@ impl Run {
 }
 
 /// Tells a periodic task about its current run, and lets it choose the next.
+///
+/// # Examples
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tourbillon::{Repeat, Simulation};
+/// let mut sim = Simulation::new();
+/// let second = Duration::from_secs(1);
+/// sim.schedule_repeating(Repeat::fixed_delay(second), move |run| {
+///     run.next_in(second * (2 << run.index().min(5))); // back off, up to 64 s
+/// })?;
+/// assert_eq!(sim.advance(second * 15), 4); // at 1, 3, 7 and 15 s
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct RunContext {
     origin: Origin,

@@ -14,6 +14,33 @@ use crate::sync::Arc;
 /// [`Simulation`](crate::Simulation).
 ///
 /// It is cheap to clone and keeps no thread alive. Once its host is gone it refuses new tasks.
+///
+/// # Blocking
+///
+/// The methods that wait for tasks are [`invoke_all`](Self::invoke_all),
+/// [`invoke_any`](Self::invoke_any) and [`await_termination`](Self::await_termination). The others
+/// say whether they take a lock. Those that only make a future, or read the clock, the counts or
+/// the state, take none.
+///
+/// Where this crate calls an operation *lock-free*, the scheduler's part of it takes no lock and
+/// waits for no other thread. It may still call the allocator, or your code: a destructor, a waker
+/// or a hook. A submission may also start a worker on demand, or apply a full scheduler's
+/// [policy](crate::WhenFull), and both of those can block.
+///
+/// # Examples
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tourbillon::{Handle, RejectReason, Simulation, TaskHandle};
+/// fn answer_later(handle: &Handle) -> Result<TaskHandle<u32>, RejectReason> {
+///     Ok(handle.schedule(Duration::from_secs(60), || 42)?)
+/// }
+///
+/// let mut sim = Simulation::new();
+/// let answer = answer_later(&sim.handle())?;
+/// assert_eq!(sim.block_on(answer)?, 42);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Handle {
     homes: Arc<Sharded<Arc<Home>>>,
@@ -50,11 +77,39 @@ impl Handle {
     /// A random time of at most `up_to`, to add to a one-off delay such as a retry's.
     ///
     /// It follows [`jitter_seed`](crate::Builder::jitter_seed), so a simulation repeats it.
+    ///
+    /// It is lock-free.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let sim = Simulation::new();
+    /// let base = Duration::from_secs(1);
+    /// let retry = sim.schedule(base + sim.jitter(base), || "again")?;
+    /// assert!((base..=base * 2).contains(&retry.remaining().unwrap()));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn jitter(&self, up_to: Duration) -> Duration {
         self.engine().random().up_to(up_to)
     }
 
     /// Takes a snapshot of the scheduler's counts.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// sim.schedule(Duration::from_secs(1), || ())?;
+    /// sim.schedule(Duration::from_secs(9), || ())?;
+    /// sim.advance(Duration::from_secs(5));
+    /// let metrics = sim.metrics();
+    /// assert_eq!((metrics.completed, metrics.pending), (1, 1));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn metrics(&self) -> Metrics {
         self.engine().metrics()
     }
@@ -63,9 +118,21 @@ impl Handle {
     ///
     /// A [`Driver`](crate::Driver) and a [`Simulation`](crate::Simulation) only check the number.
     ///
+    /// It takes a lock, and starts any new threads before it returns unless they start lazily.
+    ///
     /// # Errors
     ///
     /// If `n` is not in `1..=4096`, or a thread cannot start. The number then stays as it was.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use tourbillon::Scheduler;
+    /// let pool = Scheduler::new(1)?;
+    /// pool.set_workers(3)?;
+    /// assert_eq!(pool.metrics().workers, 3);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn set_workers(&self, n: usize) -> Result<(), ConfigError> {
         check_workers(n)?;
         let engine = self.engine();
@@ -79,6 +146,22 @@ impl Handle {
     /// One-shots that are due still run. By default delayed ones do too, and periodic tasks are
     /// cancelled: see [`run_delayed_after_shutdown`](crate::Builder::run_delayed_after_shutdown) and
     /// [`run_periodic_after_shutdown`](crate::Builder::run_periodic_after_shutdown).
+    ///
+    /// It takes a lock, and looks at every waiting task.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::{RejectReason, Simulation};
+    /// let mut sim = Simulation::new();
+    /// let delayed = sim.schedule(Duration::from_secs(5), || "still runs")?;
+    /// sim.shutdown();
+    /// assert_eq!(sim.execute(|| ()).unwrap_err().reason(), RejectReason::Shutdown);
+    /// assert_eq!(sim.block_on(delayed)?, "still runs");
+    /// assert!(sim.is_terminated());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn shutdown(&self) {
         self.engine().shut_down(Phase::Draining);
     }
@@ -87,6 +170,26 @@ impl Handle {
     ///
     /// The one-shots are returned, in deadline order, and the rest are dropped. All of their
     /// handles report cancelled. Running tasks see [`stop_requested`](crate::stop_requested).
+    ///
+    /// A one-shot whose deadline never comes, such as one delayed by `Duration::MAX`, is dropped too.
+    ///
+    /// It takes a lock and looks at every waiting task, but does not wait for the running ones.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::{sync::mpsc, time::Duration};
+    /// # use tourbillon::{Simulation, TaskStatus};
+    /// let sim = Simulation::new();
+    /// let (sender, saved) = mpsc::channel();
+    /// let save = sim.schedule(Duration::from_secs(60), move || sender.send("draft"))?;
+    /// for task in sim.shutdown_now() {
+    ///     task.run();
+    /// }
+    /// assert_eq!(saved.try_recv()?, "draft");
+    /// assert_eq!(save.status(), TaskStatus::Cancelled);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn shutdown_now(&self) -> Vec<Unstarted> {
         self.engine().stop_and_return()
     }
@@ -94,7 +197,20 @@ impl Handle {
     /// Waits up to `timeout` of real time until the scheduler has been shut down and every task has
     /// ended, and returns whether that is so.
     ///
-    /// Called from one of the scheduler's own tasks or hooks, it does not wait.
+    /// Called from one of the scheduler's own tasks, hooks or destructors, it does not wait.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Scheduler;
+    /// let pool = Scheduler::new(2)?;
+    /// let task = pool.submit(|| ())?;
+    /// pool.shutdown();
+    /// assert!(pool.await_termination(Duration::from_secs(60)));
+    /// assert!(task.is_finished());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn await_termination(&self, timeout: Duration) -> bool {
         self.engine().await_termination(timeout)
     }

@@ -11,6 +11,19 @@ use crate::repeat::{Plan, Repeat, Run};
 
 impl Handle {
     /// Ticks on the timetable `repeat`. It works on any async runtime.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::{Repeat, Simulation};
+    /// let mut sim = Simulation::new();
+    /// let (start, period) = (sim.now(), Duration::from_secs(10));
+    /// let mut ticks = sim.interval(Repeat::fixed_rate(period));
+    /// assert_eq!(sim.block_on(ticks.tick())?, start + period);
+    /// assert_eq!(sim.block_on(ticks.tick())?, start + period * 2);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn interval(&self, repeat: Repeat) -> Interval {
         let engine = self.engine();
         let plan = engine.plan(repeat, engine.clock.now());
@@ -45,7 +58,11 @@ impl Interval {
         future::poll_fn(|cx| self.poll_tick(cx)).await
     }
 
-    /// Polls for the next tick, as [`tick`](Self::tick) does.
+    /// Polls for the next tick, as [`tick`](Self::tick) does. It is [lock-free](Handle#blocking).
+    ///
+    /// # Errors
+    ///
+    /// As for `tick`.
     pub fn poll_tick(&mut self, cx: &mut Context<'_>) -> Poll<Result<Instant, RejectReason>> {
         if self.plan.repeat().has_zero_period() {
             return Poll::Ready(Err(RejectReason::ZeroPeriod));

@@ -39,6 +39,24 @@ impl Handle {
     /// At `timeout`, in real time, it cancels those that have not ended and reports them as
     /// cancelled, without waiting for the ones that are running. A [`Driver`](crate::Driver) and a
     /// [`Simulation`](crate::Simulation) run the closures on the caller, one after another.
+    ///
+    /// It blocks. A task that calls it keeps its own worker meanwhile, so the closures need another.
+    ///
+    /// # Errors
+    ///
+    /// A closure's entry is an error if it panicked, was cancelled or was
+    /// [rejected](JoinError::reject_reason).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use tourbillon::Scheduler;
+    /// let pool = Scheduler::new(2)?;
+    /// let results = pool.invoke_all((1..=3).map(|n| move || n * n), None);
+    /// let squares: Vec<u32> = results.into_iter().collect::<Result<_, _>>()?;
+    /// assert_eq!(squares, [1, 4, 9]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn invoke_all<F, T>(
         &self,
         tasks: impl IntoIterator<Item = F>,
@@ -74,9 +92,23 @@ impl Handle {
     /// It does not wait for closures that are still running. A [`Driver`](crate::Driver) and a
     /// [`Simulation`](crate::Simulation) run them on the caller, one after another.
     ///
+    /// It blocks. A task that calls it keeps its own worker meanwhile, so the closures need another.
+    ///
     /// # Errors
     ///
-    /// If there are no closures, if none succeeds within `timeout` of real time, or if all fail.
+    /// [`Empty`](InvokeAnyError::Empty) if there are no closures, and
+    /// [`TimedOut`](InvokeAnyError::TimedOut) if none succeeds within `timeout` of real time. If all
+    /// fail, the last failure: [`Failed`](InvokeAnyError::Failed) or [`Join`](InvokeAnyError::Join).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use tourbillon::Scheduler;
+    /// let pool = Scheduler::new(2)?;
+    /// let attempts = ["seven", "7", ""].map(|text| move || text.parse::<u32>());
+    /// assert_eq!(pool.invoke_any(attempts, None)?, 7);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn invoke_any<F, T, E>(
         &self,
         tasks: impl IntoIterator<Item = F>,

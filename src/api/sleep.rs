@@ -17,12 +17,36 @@ use crate::time::{Nanos, When};
 
 impl Handle {
     /// A future that is ready `delay` from now. It works on any async runtime.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// let (start, hour) = (sim.now(), Duration::from_secs(3600));
+    /// sim.block_on(sim.sleep(hour))?;
+    /// assert_eq!(sim.now(), start + hour);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline]
     pub fn sleep(&self, delay: Duration) -> Sleep {
         self.sleep_to(self.engine().clock.deadline(When::After(delay)))
     }
 
     /// A future that is ready at `deadline`. It works on any async runtime.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// let deadline = sim.now() + Duration::from_secs(5);
+    /// sim.block_on(sim.sleep_until(deadline))?;
+    /// assert_eq!(sim.now(), deadline);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline]
     pub fn sleep_until(&self, deadline: Instant) -> Sleep {
         self.sleep_to(self.engine().clock.origin.nanos(deadline))
@@ -59,6 +83,8 @@ enum Progress {
 ///
 /// It gives [`Shutdown`](RejectReason::Shutdown) if the scheduler is shut down first. It uses no
 /// capacity and waits for no worker: whichever thread advances the wheel wakes it.
+///
+/// Polling, resetting and dropping it are [lock-free](Handle#blocking).
 #[must_use = "futures do nothing unless they are polled"]
 pub struct Sleep {
     pub(super) home: Arc<Home>,
@@ -74,6 +100,22 @@ impl Sleep {
 
     /// Changes the deadline. A task that is waiting is woken then, without another poll, and a
     /// sleep that was over can be awaited again.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// let mut sleep = sim.sleep(Duration::from_secs(1));
+    /// sim.block_on(&mut sleep)?;
+    ///
+    /// let later = sim.now() + Duration::from_secs(30);
+    /// sleep.reset(later);
+    /// sim.block_on(sleep)?;
+    /// assert_eq!(sim.now(), later);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline]
     pub fn reset(&mut self, deadline: Instant) {
         self.reset_to(self.home.engine.clock.origin.nanos(deadline));

@@ -13,10 +13,25 @@ use crate::time::{Nanos, When};
 impl Handle {
     /// Runs `f` as soon as a worker is free, with no handle to it.
     ///
+    /// It never waits for room, but it is not lock-free: the workers' queue can make it wait briefly
+    /// for another thread. Under [`CallerRuns`](crate::WhenFull::CallerRuns) it may run `f` itself.
+    ///
     /// # Errors
     ///
     /// Hands `f` back if the scheduler is [shut down](RejectReason::Shutdown), is
     /// [full](RejectReason::Full), or has [no worker](RejectReason::NoWorker) and cannot start one.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::sync::mpsc;
+    /// # use tourbillon::Scheduler;
+    /// let pool = Scheduler::new(1)?;
+    /// let (sender, receiver) = mpsc::channel();
+    /// pool.execute(move || sender.send("done").unwrap())?;
+    /// assert_eq!(receiver.recv()?, "done");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline]
     pub fn execute<F>(&self, f: F) -> Result<(), Rejected<F>>
     where
@@ -36,9 +51,20 @@ impl Handle {
 
     /// Runs `f` as soon as a worker is free, and returns a handle to its result.
     ///
+    /// It can block only as [`execute`](Self::execute) can.
+    ///
     /// # Errors
     ///
     /// As for [`execute`](Self::execute).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use tourbillon::Scheduler;
+    /// let pool = Scheduler::new(1)?;
+    /// assert_eq!(pool.submit(|| 6 * 7)?.join()?, 42);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn submit<F, T>(&self, f: F) -> Result<TaskHandle<T>, Rejected<F>>
     where
         F: FnOnce() -> T + Send + 'static,
@@ -47,13 +73,26 @@ impl Handle {
         self.one_shot(Manner::Immediate, When::NOW, f)
     }
 
-    /// Runs `f` after `delay`. With a delay above zero this is lock-free, and O(1).
+    /// Runs `f` after `delay`. With a delay above zero this is [lock-free](Self#blocking), and O(1).
     ///
     /// A delay beyond about 290 years never ends, but the task can still be moved or cancelled.
     ///
     /// # Errors
     ///
     /// As for [`execute`](Self::execute).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// let task = sim.schedule(Duration::from_secs(10), || "due")?;
+    /// assert_eq!(sim.advance(Duration::from_secs(9)), 0);
+    /// assert_eq!(sim.advance(Duration::from_secs(1)), 1);
+    /// assert_eq!(task.join()?, "due");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline]
     pub fn schedule<F, T>(&self, delay: Duration, f: F) -> Result<TaskHandle<T>, Rejected<F>>
     where
@@ -65,9 +104,23 @@ impl Handle {
 
     /// Runs `f` at `deadline`, or as soon as a worker is free if that has passed.
     ///
+    /// With a deadline in the future this is [lock-free](Self#blocking).
+    ///
     /// # Errors
     ///
     /// As for [`execute`](Self::execute).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// let (clock, deadline) = (sim.handle(), sim.now() + Duration::from_secs(10));
+    /// let ran_at = sim.schedule_at(deadline, move || clock.now())?;
+    /// assert_eq!(sim.block_on(ran_at)?, deadline);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline]
     pub fn schedule_at<F, T>(&self, deadline: Instant, f: F) -> Result<TaskHandle<T>, Rejected<F>>
     where
@@ -79,9 +132,23 @@ impl Handle {
 
     /// Runs `f` after `initial`, and then each `period` from the previous deadline.
     ///
+    /// With `initial` above zero this is [lock-free](Self#blocking).
+    ///
     /// # Errors
     ///
     /// As for [`execute`](Self::execute), or if `period` is [zero](RejectReason::ZeroPeriod).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// let second = Duration::from_secs(1);
+    /// sim.schedule_at_fixed_rate(second, second * 10, || println!("tick"))?;
+    /// assert_eq!(sim.advance(second * 30), 3); // at 1, 11 and 21 s
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn schedule_at_fixed_rate<F>(
         &self,
         initial: Duration,
@@ -96,9 +163,25 @@ impl Handle {
 
     /// Runs `f` after `initial`, and then `delay` after the end of each run.
     ///
+    /// With `initial` above zero this is [lock-free](Self#blocking).
+    ///
     /// # Errors
     ///
     /// As for [`execute`](Self::execute), or if `delay` is [zero](RejectReason::ZeroPeriod).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// let second = Duration::from_secs(1);
+    /// let poll = sim.schedule_with_fixed_delay(second, second * 10, || println!("poll"))?;
+    /// sim.stall(second * 35);
+    /// assert_eq!(sim.advance(Duration::ZERO), 1); // late, with nothing to make up
+    /// assert_eq!(poll.remaining(), Some(second * 10));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn schedule_with_fixed_delay<F>(
         &self,
         initial: Duration,
@@ -113,9 +196,25 @@ impl Handle {
 
     /// Runs `f` on the timetable `repeat`, until it is cancelled.
     ///
+    /// With the first run in the future this is [lock-free](Self#blocking).
+    ///
     /// # Errors
     ///
     /// As for [`execute`](Self::execute), or if the period is [zero](RejectReason::ZeroPeriod).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::{sync::mpsc, time::Duration};
+    /// # use tourbillon::{Repeat, Simulation};
+    /// let mut sim = Simulation::new();
+    /// let (sender, runs) = mpsc::channel();
+    /// let each_second = Repeat::fixed_rate(Duration::from_secs(1));
+    /// sim.schedule_repeating(each_second, move |run| sender.send(run.index()).unwrap())?;
+    /// sim.advance(Duration::from_secs(3));
+    /// assert_eq!(Vec::from_iter(runs.try_iter()), [0, 1, 2]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn schedule_repeating<F>(&self, repeat: Repeat, f: F) -> Result<TaskHandle<()>, Rejected<F>>
     where
         F: FnMut(&mut RunContext) + Send + 'static,
@@ -130,9 +229,27 @@ impl Handle {
 
     /// Runs `f` on the timetable `repeat`, until it breaks with the task's result.
     ///
+    /// With the first run in the future this is [lock-free](Self#blocking).
+    ///
     /// # Errors
     ///
     /// As for [`execute`](Self::execute), or if the period is [zero](RejectReason::ZeroPeriod).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::{ops::ControlFlow, time::Duration};
+    /// # use tourbillon::{Repeat, Simulation};
+    /// let mut sim = Simulation::new();
+    /// let each_second = Repeat::fixed_delay(Duration::from_secs(1));
+    /// let poll = sim.schedule_loop(each_second, |run| match run.index() {
+    ///     0..3 => ControlFlow::Continue(()),
+    ///     _ => ControlFlow::Break("ready"),
+    /// })?;
+    /// assert_eq!(sim.advance(Duration::from_secs(60)), 4);
+    /// assert_eq!(poll.join()?, "ready");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn schedule_loop<F, T>(&self, repeat: Repeat, f: F) -> Result<TaskHandle<T>, Rejected<F>>
     where
         F: FnMut(&mut RunContext) -> ControlFlow<T> + Send + 'static,
@@ -143,9 +260,24 @@ impl Handle {
 
     /// Makes an unarmed [`Timer`] that runs `f` each time that it fires.
     ///
+    /// It is [lock-free](Self#blocking).
+    ///
     /// # Errors
     ///
     /// As for [`execute`](Self::execute).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// let timer = sim.timer(|| println!("fired"))?;
+    /// assert_eq!(sim.advance(Duration::from_secs(60)), 0);
+    /// timer.arm(Duration::from_secs(1));
+    /// assert_eq!(sim.advance(Duration::from_secs(60)), 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn timer<F>(&self, f: F) -> Result<Timer, Rejected<F>>
     where
         F: FnMut() + Send + 'static,

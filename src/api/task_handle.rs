@@ -26,7 +26,7 @@ macro_rules! control_methods {
         /// goes on, with [`stop_requested`](crate::stop_requested) raised, and this returns false.
         /// A periodic task that is running finishes that run, and then ends as cancelled.
         ///
-        /// It is lock-free, and O(1).
+        /// It is [lock-free](crate::Handle#blocking), and O(1).
         #[inline]
         pub fn cancel(&self) -> bool {
             self.task.home().engine.cancel(&self.task)
@@ -35,7 +35,7 @@ macro_rules! control_methods {
         /// Moves the next run to `delay` from now, earlier or later. A periodic task starts a new
         /// grid there. Returns false if a one-shot has started, or any task has ended.
         ///
-        /// It is lock-free, and O(1).
+        /// It is [lock-free](crate::Handle#blocking), and O(1).
         #[inline]
         pub fn reschedule(&self, delay: Duration) -> bool {
             reschedule(&self.task, When::After(delay), Replace::Any)
@@ -113,6 +113,44 @@ fn describe(task: &Task, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result 
 /// A submitted task and its result, which can be joined or awaited.
 ///
 /// Dropping it leaves the task scheduled. See [`cancel_on_drop`](Self::cancel_on_drop).
+///
+/// [`join`](Self::join) and [`wait_timeout`](Self::wait_timeout) block. Polling or dropping the
+/// handle may briefly lock the task's list of waiters. Reading the task's state takes no lock.
+///
+/// # Panics
+///
+/// If it is polled again after it has given the task's value or its panic.
+///
+/// # Examples
+///
+/// Moving a task, and taking its result:
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tourbillon::{Simulation, TaskStatus};
+/// let mut sim = Simulation::new();
+/// let task = sim.schedule(Duration::from_secs(60), || 42)?;
+/// assert!(task.reschedule(Duration::from_secs(5)));
+/// assert_eq!(task.remaining(), Some(Duration::from_secs(5)));
+///
+/// sim.advance(Duration::from_secs(5));
+/// assert_eq!(task.status(), TaskStatus::Completed);
+/// assert_eq!(task.join()?, 42);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// Giving up on one:
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tourbillon::Scheduler;
+/// let pool = Scheduler::new(1)?;
+/// let task = pool.schedule(Duration::from_secs(3600), || 42)?;
+/// assert!(!task.wait_timeout(Duration::from_millis(1)));
+/// assert!(task.cancel());
+/// assert!(task.join().unwrap_err().is_cancelled());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct TaskHandle<T> {
     task: Joiner<T>,
 }
@@ -137,7 +175,7 @@ impl<T> TaskHandle<T> {
     ///
     /// # Errors
     ///
-    /// If the task was cancelled or panicked.
+    /// If the task was [cancelled](JoinError::is_cancelled) or [panicked](JoinError::is_panic).
     ///
     /// # Panics
     ///
@@ -198,6 +236,19 @@ impl<T> fmt::Debug for TaskHandle<T> {
 }
 
 /// Cancels, moves or watches a task, without the right to its result.
+///
+/// # Examples
+///
+/// ```
+/// # use std::{thread, time::Duration};
+/// # use tourbillon::{Simulation, TaskStatus};
+/// let sim = Simulation::new();
+/// let task = sim.schedule(Duration::from_secs(60), || 42)?;
+/// let control = task.control();
+/// assert!(thread::spawn(move || control.cancel()).join().unwrap());
+/// assert_eq!(task.status(), TaskStatus::Cancelled);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct TaskControl {
     task: Task,
@@ -214,6 +265,20 @@ impl fmt::Debug for TaskControl {
 }
 
 /// A [`TaskHandle`] that cancels its task when it is dropped.
+///
+/// # Examples
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tourbillon::Simulation;
+/// let mut sim = Simulation::new();
+/// let second = Duration::from_secs(1);
+/// let heartbeat = sim.schedule_at_fixed_rate(second, second, || ())?.cancel_on_drop();
+/// assert_eq!(sim.advance(second * 3), 3);
+/// drop(heartbeat);
+/// assert_eq!(sim.advance(second * 3), 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use = "dropping the guard cancels the task"]
 pub struct CancelGuard<T>(Option<TaskHandle<T>>);
 

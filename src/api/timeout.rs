@@ -10,6 +10,23 @@ use crate::error::TimeoutError;
 
 impl Handle {
     /// Gives `f` until `limit` from now to finish. It works on any async runtime.
+    ///
+    /// # Errors
+    ///
+    /// The future gives [`Elapsed`](TimeoutError::Elapsed) if the time runs out first, and
+    /// [`Rejected`](TimeoutError::Rejected) if the scheduler is shut down first.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::{Simulation, TimeoutError};
+    /// let mut sim = Simulation::new();
+    /// let slow = sim.schedule(Duration::from_secs(9), || "reply")?;
+    /// let outcome = sim.block_on(sim.timeout(Duration::from_secs(2), slow));
+    /// assert_eq!(outcome.unwrap_err(), TimeoutError::Elapsed);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn timeout<Fut: IntoFuture>(&self, limit: Duration, f: Fut) -> Timeout<Fut::IntoFuture> {
         Timeout {
             sleep: self.sleep(limit),
@@ -18,6 +35,21 @@ impl Handle {
     }
 
     /// Gives `f` until `deadline` to finish. It works on any async runtime.
+    ///
+    /// # Errors
+    ///
+    /// As for [`timeout`](Self::timeout).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// let deadline = sim.now() + Duration::from_secs(2);
+    /// assert_eq!(sim.block_on(sim.timeout_at(deadline, async { 7 })), Ok(7));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn timeout_at<Fut: IntoFuture>(
         &self,
         deadline: Instant,

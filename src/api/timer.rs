@@ -10,9 +10,24 @@ use crate::time::{Nanos, When};
 
 /// A closure that runs each time that its timer fires: for idle timeouts, heartbeats and debouncing.
 ///
-/// [`Handle::timer`](crate::Handle::timer) makes one. Arming, moving and disarming it are lock-free
-/// and allocate no task. It holds one unit of capacity, and dropping it disarms it. Its runs never
-/// overlap, and a panic in one leaves it usable.
+/// [`Handle::timer`](crate::Handle::timer) makes one. Arming, moving and disarming it are
+/// [lock-free](crate::Handle#blocking) and allocate no task. It holds one unit of capacity, and
+/// dropping it disarms it. Its runs never overlap, and a panic in one leaves it usable.
+///
+/// # Examples
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tourbillon::Simulation;
+/// let mut sim = Simulation::new();
+/// let idle = sim.timer(|| println!("closing the connection"))?;
+/// for _message in 0..3 {
+///     idle.arm(Duration::from_secs(30));
+///     assert_eq!(sim.advance(Duration::from_secs(20)), 0);
+/// }
+/// assert_eq!(sim.advance(Duration::from_secs(10)), 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use = "dropping a timer disarms it"]
 pub struct Timer {
     task: Task,
@@ -43,6 +58,20 @@ impl Timer {
     }
 
     /// Arms it for `deadline`, unless it is armed for earlier. Returns false only after shutdown.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let sim = Simulation::new();
+    /// let flush = sim.timer(|| println!("flushing"))?;
+    /// let soon = sim.now() + Duration::from_secs(1);
+    /// flush.arm_no_later_than(soon);
+    /// flush.arm_no_later_than(soon + Duration::from_secs(5));
+    /// assert_eq!(flush.deadline(), Some(soon));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline]
     pub fn arm_no_later_than(&self, deadline: Instant) -> bool {
         self.set(When::At(deadline), Replace::Later)
@@ -54,6 +83,19 @@ impl Timer {
     }
 
     /// Disarms it, and returns whether that kept a run from starting. A run in progress goes on.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// let retransmit = sim.timer(|| println!("sending again"))?;
+    /// retransmit.arm(Duration::from_secs(1));
+    /// assert!(retransmit.disarm());
+    /// assert_eq!(sim.advance(Duration::from_secs(60)), 0);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline]
     pub fn disarm(&self) -> bool {
         let engine = &self.task.home().engine;

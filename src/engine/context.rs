@@ -66,6 +66,28 @@ pub(crate) fn enter<R>(engine: &Engine, role: Role<'_>, f: impl FnOnce() -> R) -
 /// That is so once [`cancel`](crate::TaskHandle::cancel) has been called on it, or
 /// [`shutdown_now`](crate::Handle::shutdown_now) on its scheduler. Nothing interrupts a task: a long
 /// one should ask now and then. Outside a task this is `false`.
+///
+/// It takes no lock.
+///
+/// # Examples
+///
+/// ```
+/// # use std::{sync::mpsc, thread};
+/// # use tourbillon::Scheduler;
+/// let pool = Scheduler::new(1)?;
+/// let (started, has_started) = mpsc::channel();
+/// let task = pool.submit(move || {
+///     started.send(()).unwrap();
+///     while !tourbillon::stop_requested() {
+///         thread::yield_now(); // a slice of the work
+///     }
+///     "stopped"
+/// })?;
+/// has_started.recv()?;
+/// assert!(!task.cancel()); // too late to keep it from starting
+/// assert_eq!(task.join()?, "stopped");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn stop_requested() -> bool {
     with_innermost(|innermost| {
         let verdict = |frame: &Frame<'_>| match frame.role {

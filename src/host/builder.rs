@@ -23,6 +23,17 @@ static CORES: LazyLock<NonZeroUsize> =
 ///
 /// The last two have no threads, and ignore the settings for threads, [`spin`](Self::spin) and
 /// [`coalesce`](Self::coalesce).
+///
+/// # Examples
+///
+/// ```
+/// # use std::thread;
+/// # use tourbillon::Scheduler;
+/// let pool = Scheduler::builder().workers(1).thread_name("jobs").capacity(1000).build()?;
+/// let name = pool.submit(|| thread::current().name().map(String::from))?;
+/// assert_eq!(name.join()?.as_deref(), Some("jobs-1"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use = "a builder does nothing until it is built"]
 pub struct Builder {
     settings: Settings,
@@ -84,6 +95,24 @@ impl Builder {
     }
 
     /// Starts every thread through `f`, which calls [`ThreadSpec::run`] on a new thread.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::cell::Cell;
+    /// # use tourbillon::Scheduler;
+    /// thread_local!(static WORKER: Cell<Option<usize>> = const { Cell::new(None) });
+    ///
+    /// let builder = Scheduler::builder().workers(1).thread_factory(|spec| {
+    ///     spec.builder().spawn(move || {
+    ///         WORKER.set(spec.worker_index());
+    ///         spec.run();
+    ///     })
+    /// });
+    /// let pool = builder.build()?;
+    /// assert_eq!(pool.submit(|| WORKER.get())?.join()?, Some(0));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn thread_factory(
         mut self,
         f: impl Fn(ThreadSpec) -> io::Result<JoinHandle<()>> + Send + Sync + 'static,
@@ -94,6 +123,18 @@ impl Builder {
 
     /// Starts one worker with each submission, until there are enough. By default all start in
     /// [`build`](Self::build).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Scheduler;
+    /// let pool = Scheduler::builder().workers(8).lazy_start(true).build()?;
+    /// assert_eq!(pool.metrics().workers, 0);
+    /// pool.schedule(Duration::from_secs(3600), || ())?;
+    /// assert_eq!(pool.metrics().workers, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn lazy_start(mut self, on: bool) -> Self {
         self.pool.lazy_start = on;
         self
@@ -112,12 +153,37 @@ impl Builder {
     ///
     /// A one-shot counts until it starts, and a periodic task or a [`Timer`](crate::Timer) until it
     /// ends. No memory is set aside.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::{RejectReason, Scheduler};
+    /// let mut sim = Scheduler::builder().capacity(1).build_simulation()?;
+    /// sim.schedule(Duration::from_secs(1), || ())?;
+    /// assert_eq!(sim.execute(|| ()).unwrap_err().reason(), RejectReason::Full);
+    /// sim.advance(Duration::from_secs(1));
+    /// assert!(sim.execute(|| ()).is_ok());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn capacity(mut self, pending: usize) -> Self {
         self.settings.capacity = pending;
         self
     }
 
     /// Sets what happens to a task that does not fit. By default it is rejected.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::{thread, time::Duration};
+    /// # use tourbillon::{Scheduler, WhenFull};
+    /// let pool = Scheduler::builder().capacity(1).when_full(WhenFull::CallerRuns).build()?;
+    /// pool.schedule(Duration::from_secs(3600), || ())?;
+    /// let ran_on = pool.submit(|| thread::current().id())?;
+    /// assert_eq!(ran_on.join()?, thread::current().id());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn when_full(mut self, policy: WhenFull) -> Self {
         self.settings.when_full = policy;
         self
@@ -125,12 +191,38 @@ impl Builder {
 
     /// Sets whether one-shots that are not yet due survive [`shutdown`](Handle::shutdown). By
     /// default they do.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::{Scheduler, TaskStatus};
+    /// let sim = Scheduler::builder().run_delayed_after_shutdown(false).build_simulation()?;
+    /// let delayed = sim.schedule(Duration::from_secs(1), || ())?;
+    /// sim.shutdown();
+    /// assert_eq!(delayed.status(), TaskStatus::Cancelled);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn run_delayed_after_shutdown(mut self, on: bool) -> Self {
         self.settings.run_delayed_after_shutdown = on;
         self
     }
 
     /// Sets whether periodic tasks survive [`shutdown`](Handle::shutdown). By default they do not.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::{Repeat, Scheduler};
+    /// let mut sim = Scheduler::builder().run_periodic_after_shutdown(true).build_simulation()?;
+    /// let task = sim.schedule_repeating(Repeat::fixed_rate(Duration::from_secs(1)), |_| ())?;
+    /// sim.shutdown();
+    /// assert_eq!(sim.advance(Duration::from_secs(3)), 3);
+    /// task.cancel();
+    /// assert!(sim.is_terminated());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn run_periodic_after_shutdown(mut self, on: bool) -> Self {
         self.settings.run_periodic_after_shutdown = on;
         self
@@ -152,18 +244,62 @@ impl Builder {
 
     /// Makes [jitter](crate::Repeat::jitter) repeatable. By default the seed is random, except on a
     /// [`Simulation`].
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Scheduler;
+    /// let first = Scheduler::builder().workers(1).jitter_seed(7).build()?;
+    /// let second = Scheduler::builder().workers(1).jitter_seed(7).build()?;
+    /// let up_to = Duration::from_secs(1);
+    /// assert_eq!(first.jitter(up_to), second.jitter(up_to));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn jitter_seed(mut self, seed: u64) -> Self {
         self.jitter_seed = Some(seed);
         self
     }
 
     /// Passes every run through `f`, which calls [`Task::run`] or skips the run.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Scheduler;
+    /// let shed_late_work = Scheduler::builder().around_task(|task| {
+    ///     if task.info().lateness() < Duration::from_secs(5) {
+    ///         task.run();
+    ///     }
+    /// });
+    /// let mut sim = shed_late_work.build_simulation()?;
+    /// let stale = sim.submit(|| ())?;
+    /// sim.stall(Duration::from_secs(9));
+    /// assert!(sim.block_on(stale).unwrap_err().is_cancelled());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn around_task(mut self, f: impl Fn(Task<'_>) + Send + Sync + 'static) -> Self {
         self.hooks.around_task = Hook::new(Box::new(f));
         self
     }
 
     /// Calls `f` with each run that panics, on the thread that ran it, before the task ends.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::sync::mpsc;
+    /// # use tourbillon::Scheduler;
+    /// let (sender, failures) = mpsc::channel();
+    /// let mut sim = Scheduler::builder()
+    ///     .on_panic(move |info, _payload| sender.send(info.id()).unwrap())
+    ///     .build_simulation()?;
+    /// let task = sim.submit(|| panic!("out of range"))?;
+    /// sim.step();
+    /// assert_eq!(failures.try_recv()?, task.id());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn on_panic(
         mut self,
         f: impl Fn(&TaskInfo, &(dyn Any + Send)) + Send + Sync + 'static,
@@ -174,6 +310,18 @@ impl Builder {
 
     /// Calls `f` once the scheduler is shut down and its last task has ended, on the thread that
     /// brought that about.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::sync::mpsc;
+    /// # use tourbillon::Scheduler;
+    /// let (sender, log) = mpsc::channel();
+    /// let pool = Scheduler::builder().on_terminated(move || sender.send("over").unwrap()).build()?;
+    /// drop(pool);
+    /// assert_eq!(log.try_recv()?, "over");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn on_terminated(mut self, f: impl FnOnce() + Send + 'static) -> Self {
         self.hooks.on_terminated = Mutex::new(Some(Box::new(f)));
         self
@@ -202,6 +350,19 @@ impl Builder {
     /// # Errors
     ///
     /// If the capacity is zero.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::{sync::mpsc, time::Duration};
+    /// # use tourbillon::Scheduler;
+    /// let (sender, wakes) = mpsc::channel();
+    /// let mut driver = Scheduler::builder().build_driver(move || _ = sender.send(()))?;
+    /// assert_eq!(driver.next_wake(), None);
+    /// driver.schedule(Duration::from_secs(1), || ())?;
+    /// assert!(wakes.try_recv().is_ok());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn build_driver(
         self,
         wake: impl Fn() + Send + Sync + 'static,

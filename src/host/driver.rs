@@ -12,6 +12,25 @@ use crate::time::Nanos;
 /// [`Builder::build_driver`](crate::Builder::build_driver) makes one. The loop calls
 /// [`run_due`](Self::run_due), and then sleeps until [`next_wake`](Self::next_wake) or until the
 /// `wake` callback is called. It derefs to [`Handle`], and dropping it cancels every task.
+///
+/// Its own methods never wait for a deadline. They take locks that a shutdown or a full scheduler's
+/// policy on another thread can hold.
+///
+/// # Examples
+///
+/// ```
+/// # use std::{thread, time::Duration};
+/// # use tourbillon::Scheduler;
+/// let event_loop = thread::current();
+/// let mut driver = Scheduler::builder().build_driver(move || event_loop.unpark())?;
+/// let task = driver.schedule(Duration::from_millis(5), || 42)?;
+/// while !task.is_finished() {
+///     driver.next_timeout().map_or_else(thread::park, thread::park_timeout);
+///     driver.run_due(64);
+/// }
+/// assert_eq!(task.join()?, 42);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Driver {
     handle: Handle,
@@ -28,6 +47,21 @@ impl Driver {
     ///
     /// Tasks that come due meanwhile are run too, so `limit` is what bounds the call. Async timers
     /// that are due are woken, and do not count.
+    ///
+    /// A task's panic does not come out of this call: it goes to the task's handle and to `on_panic`.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use tourbillon::Scheduler;
+    /// let mut driver = Scheduler::builder().build_driver(|| ())?;
+    /// for _ in 0..3 {
+    ///     driver.execute(|| ())?;
+    /// }
+    /// assert_eq!(driver.run_due(2), 2);
+    /// assert_eq!(driver.run_due(2), 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn run_due(&mut self, limit: usize) -> usize {
         let engine = &**self.engine();
         enter(engine, Role::Host, || {
@@ -57,6 +91,19 @@ impl Driver {
     ///
     /// It is never later than the next deadline, and is in the past while a task is due. It can be
     /// earlier, a few times for each deadline, when the wheel has timers to move down a level.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Scheduler;
+    /// let mut driver = Scheduler::builder().build_driver(|| ())?;
+    /// assert_eq!(driver.next_wake(), None);
+    /// let deadline = driver.now() + Duration::from_secs(60);
+    /// driver.schedule_at(deadline, || ())?;
+    /// assert!(driver.next_wake().is_some_and(|wake| wake <= deadline));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn next_wake(&mut self) -> Option<Instant> {
         let engine = self.engine();
         engine.turn().prepare(engine.clock.now());
@@ -68,6 +115,17 @@ impl Driver {
     }
 
     /// [`next_wake`](Self::next_wake) as a time from now, which is what a poller takes.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Scheduler;
+    /// let mut driver = Scheduler::builder().build_driver(|| ())?;
+    /// driver.execute(|| ())?;
+    /// assert_eq!(driver.next_timeout(), Some(Duration::ZERO));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn next_timeout(&mut self) -> Option<Duration> {
         self.next_wake().map(|wake| wake - self.now())
     }

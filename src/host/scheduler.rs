@@ -13,6 +13,18 @@ use crate::error::ConfigError;
 ///
 /// Dropping it cancels periodic tasks and those that are not yet due, lets the due ones finish, and
 /// joins its threads. Dropped from one of its own tasks or hooks, it does the same without waiting.
+///
+/// # Examples
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tourbillon::Scheduler;
+/// let pool = Scheduler::new(2)?;
+/// let start = pool.now();
+/// let waited = pool.schedule(Duration::from_millis(5), move || start.elapsed())?;
+/// assert!(waited.join()? >= Duration::from_millis(5));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Scheduler {
     handle: Handle,
@@ -56,6 +68,18 @@ impl Scheduler {
     ///
     /// If they do not, it calls [`shutdown_now`](Handle::shutdown_now), drops what that takes out,
     /// leaves the threads to end by themselves, and returns false.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::{Scheduler, TaskStatus};
+    /// let pool = Scheduler::new(1)?;
+    /// let distant = pool.schedule(Duration::from_secs(3600), || ())?;
+    /// assert!(!pool.shutdown_timeout(Duration::from_millis(1)));
+    /// assert_eq!(distant.status(), TaskStatus::Cancelled);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn shutdown_timeout(mut self, timeout: Duration) -> bool {
         self.shutdown();
         let terminated = self.await_termination(timeout);

@@ -20,6 +20,20 @@ use crate::time::Nanos;
 /// It uses the same wheel as a [`Scheduler`](crate::Scheduler), and runs tasks on the thread that
 /// advances it. Unless it has an [`on_panic`](Builder::on_panic) hook, a task's panic goes on to
 /// that caller, so the test fails. It derefs to [`Handle`], and dropping it cancels every task.
+///
+/// Its own methods never wait for real time to pass.
+///
+/// # Examples
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tourbillon::Simulation;
+/// let mut sim = Simulation::new();
+/// let day = Duration::from_secs(24 * 3600);
+/// sim.schedule_at_fixed_rate(day, day, || println!("backing up"))?;
+/// assert_eq!(sim.advance(day * 7), 7);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Simulation {
     handle: Handle,
@@ -49,6 +63,20 @@ impl Simulation {
     /// # Panics
     ///
     /// If a task does, and there is no `on_panic` hook. The clock then stays at that task.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// let (clock, start) = (sim.handle(), sim.now());
+    /// let ran_at = sim.schedule(Duration::from_secs(3), move || clock.now())?;
+    /// assert_eq!(sim.advance(Duration::from_secs(10)), 1);
+    /// assert_eq!(ran_at.join()?, start + Duration::from_secs(3));
+    /// assert_eq!(sim.now(), start + Duration::from_secs(10));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn advance(&mut self, by: Duration) -> usize {
         self.run_until(self.engine().clock.now().after(by))
     }
@@ -58,17 +86,55 @@ impl Simulation {
     /// # Panics
     ///
     /// As for `advance`.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// let deadline = sim.now() + Duration::from_secs(3);
+    /// sim.schedule_at(deadline, || ())?;
+    /// assert_eq!(sim.advance_to(deadline - Duration::from_nanos(1)), 0);
+    /// assert_eq!(sim.advance_to(deadline), 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn advance_to(&mut self, to: Instant) -> usize {
         self.run_until(self.engine().clock.origin.nanos(to))
     }
 
     /// Moves the clock on by `by` and runs nothing, as if the process had been paused.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::{ops::ControlFlow, time::Duration};
+    /// # use tourbillon::{Repeat, Simulation};
+    /// let mut sim = Simulation::new();
+    /// let each_second = Repeat::fixed_rate(Duration::from_secs(1));
+    /// let lateness = sim.schedule_loop(each_second, |run| ControlFlow::Break(run.lateness()))?;
+    /// sim.stall(Duration::from_secs(5));
+    /// assert_eq!(sim.block_on(lateness)?, Duration::from_secs(4));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn stall(&mut self, by: Duration) {
         let clock = &self.engine().clock;
         clock.skip_to(clock.now().after(by));
     }
 
     /// The exact deadline of the task or async timer that is next, if one will ever be due.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// assert_eq!(sim.next_deadline(), None);
+    /// sim.schedule(Duration::from_secs(3), || ())?;
+    /// assert_eq!(sim.next_deadline(), Some(sim.now() + Duration::from_secs(3)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn next_deadline(&mut self) -> Option<Instant> {
         let engine = self.engine();
         let queued = first_queued(engine);
@@ -83,6 +149,19 @@ impl Simulation {
     /// # Panics
     ///
     /// As for [`advance`](Self::advance).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// let task = sim.schedule(Duration::from_secs(3600), || ())?;
+    /// assert!(sim.step());
+    /// assert!(task.is_finished());
+    /// assert!(!sim.step());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn step(&mut self) -> bool {
         let engine = self.engine();
         while fire_due(engine) == 0 && !run_next(engine) {
@@ -96,9 +175,26 @@ impl Simulation {
 
     /// Polls `f` to its end, taking a [`step`](Self::step) whenever it waits.
     ///
+    /// It does not wait for a wake-up from another thread.
+    ///
     /// # Panics
     ///
     /// If `f` waits when nothing is left that could be due, and as for [`advance`](Self::advance).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// let (handle, start) = (sim.handle(), sim.now());
+    /// sim.block_on(async {
+    ///     handle.sleep(Duration::from_secs(1)).await?;
+    ///     handle.sleep(Duration::from_secs(2)).await
+    /// })?;
+    /// assert_eq!(sim.now() - start, Duration::from_secs(3));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[track_caller]
     pub fn block_on<Fut: IntoFuture>(&mut self, f: Fut) -> Fut::Output {
         let mut future = pin!(f.into_future());
