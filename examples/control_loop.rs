@@ -39,14 +39,12 @@ impl Motor {
 /// Gives each worker a core, and leaves the timer thread free to run on any.
 fn spawn_pinned(spec: ThreadSpec, cores: &[CoreId]) -> io::Result<thread::JoinHandle<()>> {
     let core = spec.worker_index().map(|index| cores[index % cores.len()]);
-    thread::Builder::new()
-        .name(spec.name().to_owned())
-        .spawn(move || {
-            if core.is_some_and(|core| !core_affinity::set_for_current(core)) {
-                eprintln!("{} could not be pinned", spec.name());
-            }
-            spec.run();
-        })
+    spec.builder().spawn(move || {
+        if core.is_some_and(|core| !core_affinity::set_for_current(core)) {
+            eprintln!("{} could not be pinned", spec.name());
+        }
+        spec.run();
+    })
 }
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -75,9 +75,7 @@ impl Server {
         let mut events = Events::with_capacity(1024);
         loop {
             self.totals.turns += 1;
-            let wake_at = self.driver.next_wake();
-            let timeout = wake_at.map(|at| at.saturating_duration_since(Instant::now()));
-            match self.poll.poll(&mut events, timeout) {
+            match self.poll.poll(&mut events, self.driver.next_timeout()) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                 polled => polled?,
             }

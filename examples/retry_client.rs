@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tourbillon::{Handle, RejectReason, Repeat, Scheduler, TimeoutError};
+use tourbillon::{Handle, RejectReason, Scheduler, TimeoutError};
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(250);
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
@@ -54,10 +54,8 @@ async fn call(timers: Handle, service: SocketAddr, number: u32) -> Result<Call, 
 /// together. Returns the wait that was drawn.
 async fn back_off(timers: &Handle, base: Duration) -> Result<Duration, RejectReason> {
     let started = timers.now();
-    let repeat = Repeat::fixed_delay(base)
-        .starting_at(started + base)
-        .jitter(base);
-    let drawn = timers.interval(repeat).tick().await? - started;
+    let drawn = base + timers.jitter(base);
+    timers.sleep(drawn).await?;
     assert!((base..=base * 2).contains(&drawn), "jitter out of range");
     assert!(started.elapsed() >= drawn, "woke early");
     Ok(drawn)

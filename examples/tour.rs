@@ -26,9 +26,7 @@ fn now_later_and_repeatedly() -> Outcome {
         .thread_name("test-schedule-pool")
         .thread_factory(|spec| {
             // The place to set a priority, an affinity or thread-local state.
-            thread::Builder::new()
-                .name(spec.name().to_owned())
-                .spawn(move || spec.run())
+            spec.builder().spawn(move || spec.run())
         })
         .when_full(WhenFull::CallerRuns)
         .build()?;
