@@ -1,0 +1,247 @@
+//! The operations that a script is made of, and how they are drawn.
+
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::{collection, option};
+use tourbillon::{MissedRuns, WhenFull};
+
+/// A span of time, or a time counted from the start of the simulation.
+pub type Nanos = u64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub capacity: usize,
+    pub when_full: WhenFull,
+    pub run_delayed_after_shutdown: bool,
+    pub run_periodic_after_shutdown: bool,
+}
+
+/// A point in time, relative to the state in which the operation finds the simulation.
+#[derive(Clone, Copy, Debug)]
+pub enum When {
+    In(Nanos),
+    Ago(Nanos),
+    /// The next multiple of `2^power` on the clock, give or take a nanosecond.
+    Boundary {
+        power: u32,
+        offset: i64,
+    },
+    /// The deadline of a waiting task, give or take a nanosecond.
+    Beside {
+        task: Index,
+        offset: i64,
+    },
+    Never,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Rhythm {
+    FixedRate(MissedRuns),
+    FixedDelay,
+}
+
+/// What a periodic task does. It ends by itself, so that a short period survives a long advance.
+#[derive(Clone, Copy, Debug)]
+pub struct Routine {
+    pub rhythm: Rhythm,
+    pub period: Nanos,
+    pub runs: u64,
+    /// The run that calls `next_in`, and with what.
+    pub next_in: Option<(u64, Nanos)>,
+    pub panics_on: Option<u64>,
+    pub continue_after_panic: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Body {
+    OneShot {
+        panics: bool,
+        /// It goes through `submit` if its deadline is the present.
+        immediate: bool,
+    },
+    Periodic(Routine),
+    Timer,
+}
+
+impl Body {
+    pub fn is_one_shot(self) -> bool {
+        matches!(self, Body::OneShot { .. })
+    }
+
+    pub fn panics_on(self, run: u64) -> bool {
+        match self {
+            Body::OneShot { panics, .. } => panics,
+            Body::Periodic(routine) => routine.panics_on == Some(run),
+            Body::Timer => run % 4 == 2,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Op {
+    /// Submits as many tasks of one kind for one time. A timer is made and armed.
+    Submit(usize, Body, When),
+    /// Cancels a task, or drops a timer.
+    Cancel(Index),
+    /// Reschedules a task, or arms a timer.
+    Move(Index, When),
+    ArmNoLaterThan(Index, When),
+    Disarm(Index),
+    Advance(When),
+    Stall(When),
+    Step,
+    /// An operation of its own, because looking ahead may tidy the wheel and so hide a fault.
+    NextDeadline,
+    Shutdown,
+    ShutdownNow,
+}
+
+/// What a family of scripts draws from. The numbers are weights beside one-shots, which have 20.
+#[derive(Clone, Copy)]
+pub struct Mix {
+    recurring: u32,
+    shutdowns: u32,
+    largest_batch: usize,
+    capacities: &'static [usize],
+}
+
+impl Mix {
+    pub const ONE_SHOTS: Mix = Mix {
+        recurring: 0,
+        shutdowns: 0,
+        largest_batch: 1,
+        capacities: &[1 << 24],
+    };
+    pub const CROWDED: Mix = Mix {
+        largest_batch: 40,
+        ..Mix::ONE_SHOTS
+    };
+    pub const RECURRING: Mix = Mix {
+        recurring: 20,
+        ..Mix::ONE_SHOTS
+    };
+    pub const FULL: Mix = Mix {
+        recurring: 5,
+        largest_batch: 3,
+        capacities: &[1, 2, 5, 13],
+        ..Mix::ONE_SHOTS
+    };
+    pub const EVERYTHING: Mix = Mix {
+        recurring: 10,
+        shutdowns: 1,
+        largest_batch: 3,
+        capacities: &[1, 2, 5, 13, 1 << 24],
+    };
+
+    pub fn scripts(self) -> impl Strategy<Value = (Settings, Vec<Op>)> {
+        // Each script favours one magnitude, so that its deadlines and advances interleave.
+        let ops = (0..=52_u32).prop_flat_map(move |scale| collection::vec(self.op(scale), 1..120));
+        (self.settings(), ops)
+    }
+
+    fn settings(self) -> impl Strategy<Value = Settings> {
+        const POLICIES: &[WhenFull] = &[
+            WhenFull::Reject,
+            WhenFull::CallerRuns,
+            WhenFull::Discard,
+            WhenFull::DiscardOldest,
+        ];
+        (
+            select(self.capacities),
+            select(POLICIES),
+            any::<[bool; 2]>(),
+        )
+            .prop_map(|(capacity, when_full, [delayed, periodic])| Settings {
+                capacity,
+                when_full,
+                run_delayed_after_shutdown: delayed,
+                run_periodic_after_shutdown: periodic,
+            })
+    }
+
+    fn op(self, scale: u32) -> impl Strategy<Value = Op> {
+        let (task, when) = (any::<Index>, when(scale));
+        let one_shot = (prop::bool::weighted(0.05), any::<bool>())
+            .prop_map(|(panics, immediate)| Body::OneShot { panics, immediate });
+        let recurring = prop_oneof![routine(scale).prop_map(Body::Periodic), Just(Body::Timer)];
+        let submit = |body: BoxedStrategy<Body>| {
+            (1..=self.largest_batch, body, when.clone())
+                .prop_map(|(count, body, when)| Op::Submit(count, body, when))
+        };
+        let aimed = |op: fn(Index, When) -> Op| {
+            (task(), when.clone()).prop_map(move |(task, when)| op(task, when))
+        };
+        let mut choices = vec![
+            (20, submit(one_shot.boxed()).boxed()),
+            (self.recurring, submit(recurring.boxed()).boxed()),
+            (6, task().prop_map(Op::Cancel).boxed()),
+            (14, aimed(Op::Move).boxed()),
+            (self.recurring / 4, aimed(Op::ArmNoLaterThan).boxed()),
+            (self.recurring / 4, task().prop_map(Op::Disarm).boxed()),
+            (8, when.clone().prop_map(Op::Advance).boxed()),
+            (4, when.clone().prop_map(Op::Stall).boxed()),
+            (8, Just(Op::Step).boxed()),
+            (4, Just(Op::NextDeadline).boxed()),
+            (
+                self.shutdowns,
+                select(&[Op::Shutdown, Op::Shutdown, Op::ShutdownNow][..]).boxed(),
+            ),
+        ];
+        choices.retain(|&(weight, _)| weight > 0);
+        prop::strategy::Union::new_weighted(choices)
+    }
+}
+
+fn power(scale: u32) -> impl Strategy<Value = u32> {
+    prop_oneof![6 => scale..=scale + 3, 1 => 0..=61_u32]
+}
+
+fn span(scale: u32) -> impl Strategy<Value = Nanos> {
+    prop_oneof![
+        power(scale).prop_flat_map(|power| 0..=1_u64 << power),
+        (power(scale), 0..=2_u64).prop_map(|(power, step)| (1 << power) + step - 1),
+    ]
+}
+
+fn when(scale: u32) -> BoxedStrategy<When> {
+    let offset = || select(&[0, 0, -1, 1_i64][..]);
+    prop_oneof![
+        12 => span(scale).prop_map(When::In),
+        2 => Just(When::In(0)),
+        1 => span(scale).prop_map(When::Ago),
+        4 => (power(scale), offset()).prop_map(|(power, offset)| When::Boundary { power, offset }),
+        8 => (any::<Index>(), offset()).prop_map(|(task, offset)| When::Beside { task, offset }),
+        1 => Just(When::Never),
+    ]
+    .boxed()
+}
+
+fn routine(scale: u32) -> impl Strategy<Value = Routine> {
+    const RHYTHMS: &[Rhythm] = &[
+        Rhythm::FixedRate(MissedRuns::Burst),
+        Rhythm::FixedRate(MissedRuns::Skip),
+        Rhythm::FixedRate(MissedRuns::Delay),
+        Rhythm::FixedDelay,
+    ];
+    let next_in = option::weighted(0.3, (0..6_u64, span(scale)));
+    let panics_on = option::weighted(0.2, 0..6_u64);
+    let period = span(scale.saturating_sub(2));
+    (
+        select(RHYTHMS),
+        period,
+        1..20_u64,
+        next_in,
+        panics_on,
+        any::<bool>(),
+    )
+        .prop_map(
+            |(rhythm, period, runs, next_in, panics_on, continue_after_panic)| Routine {
+                rhythm,
+                period: period.max(1),
+                runs,
+                next_in,
+                panics_on,
+                continue_after_panic,
+            },
+        )
+}
