@@ -266,6 +266,22 @@ fn discard_oldest_spares_all_but_due_one_shots() {
 }
 
 #[test]
+fn discard_oldest_leaves_a_periodic_task_its_place_in_the_queue() {
+    for kind in Kind::ALL {
+        let mut host = kind.build(bounded(3, WhenFull::DiscardOldest));
+        let gate = matches!(kind, Kind::Scheduler).then(|| block_worker(&host));
+        let log = Log::default();
+        host.schedule_at_fixed_rate(NOW, DAY, log.task(0)).unwrap();
+        for index in 1..=100 {
+            host.execute(log.task(index)).unwrap();
+        }
+        drop(gate);
+        host.run_until(|| log.count() == 3);
+        assert_eq!(log.take(), [0, 99, 100]);
+    }
+}
+
+#[test]
 fn discard_oldest_rejects_when_nothing_is_queued() {
     for host in full_hosts(WhenFull::DiscardOldest) {
         assert_eq!(refusal(host.submit(|| ())), FULL);

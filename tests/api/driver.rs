@@ -136,6 +136,20 @@ fn next_wake_is_never_later_than_the_next_deadline() {
 }
 
 #[test]
+fn next_timeout_is_the_time_until_next_wake() {
+    let mut driver = EventLoop::new().driver;
+    assert_eq!(driver.next_timeout(), None);
+
+    let task = driver.schedule(DAY, || ()).unwrap();
+    let (before, timeout) = (Instant::now(), driver.next_timeout().unwrap());
+    let wake_at = driver.next_wake().unwrap();
+    assert!((before + timeout..=Instant::now() + timeout).contains(&wake_at));
+
+    assert!(task.reschedule(NOW));
+    assert_eq!(driver.next_timeout(), Some(NOW));
+}
+
+#[test]
 fn wake_is_called_whenever_the_last_answer_becomes_too_late() {
     /// Lets the loop go to sleep at some point, and then makes a task due after the delay.
     type Way = fn(&Handle, Duration, &mut dyn FnMut());

@@ -301,3 +301,18 @@ fn real_hosts_draw_their_own_seed_unless_given_one() {
         assert_eq!(distinct(|| one_worker().jitter_seed(9)), 1);
     }
 }
+
+#[test]
+fn one_off_jitter_covers_its_range_and_follows_the_seed() {
+    let draws = |seed, up_to| {
+        let sim = one_worker().jitter_seed(seed).build_simulation().unwrap();
+        Vec::from_iter((0..200).map(|_| sim.jitter(up_to)))
+    };
+    assert_eq!(
+        HashSet::from_iter(draws(1, ns(3))),
+        HashSet::from([0, 1, 2, 3].map(ns))
+    );
+    assert_eq!(draws(1, NOW), [NOW; 200]);
+    assert_eq!(draws(1, NEVER), draws(1, NEVER));
+    assert_ne!(draws(1, HOUR), draws(2, HOUR));
+}

@@ -139,6 +139,25 @@ fn a_task_that_would_never_come_is_cancelled_whatever_the_settings() {
 }
 
 #[test]
+fn shutdown_finds_a_task_that_was_moved_later_while_in_the_workers_queue() {
+    for (run_delayed, delay) in [(true, NEVER), (false, HOUR)] {
+        for kind in Kind::ALL {
+            let mut host = kind.build(after_shutdown(run_delayed, false));
+            let gate = matches!(kind, Kind::Scheduler).then(|| block_worker(&host));
+            let log = Log::default();
+            let tasks = [0, 1, 2].map(|index| host.submit(log.task(index)).unwrap());
+            assert!(tasks[1].reschedule(delay));
+            host.shutdown();
+            assert_eq!(tasks[1].status(), TaskStatus::Cancelled, "{delay:?}");
+
+            drop(gate);
+            host.run_to_termination();
+            assert_eq!(log.take(), [0, 2]);
+        }
+    }
+}
+
+#[test]
 fn a_deadline_put_beyond_reach_after_shutdown_does_not_hold_up_termination() {
     let mut sim = after_shutdown(true, true).build_simulation().unwrap();
     let moved = sim.schedule(secs(1), || ()).unwrap();

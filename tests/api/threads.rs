@@ -53,13 +53,17 @@ fn workers_are_named_from_one() {
 }
 
 #[test]
-fn workers_get_the_stack_that_was_asked_for() {
-    let mut host = Kind::Scheduler.build(one_worker().stack_size(64 << 20));
-    // Four times what a thread's default stack holds.
-    assert_eq!(
-        host.call(|| black_box(&[black_box(1_u8); 8 << 20]).len()),
-        8 << 20
-    );
+fn workers_get_their_name_and_stack_by_default_and_from_the_builder_of_a_spec() {
+    let from_spec = one_worker().thread_factory(|spec| spec.builder().spawn(|| spec.run()));
+    for builder in [one_worker(), from_spec] {
+        let mut host = Kind::Scheduler.build(builder.thread_name("pool").stack_size(64 << 20));
+        assert!(host.call(|| thread::current().name() == Some("pool-1")));
+        // Four times what a thread's default stack holds.
+        assert_eq!(
+            host.call(|| black_box(&[black_box(1_u8); 8 << 20]).len()),
+            8 << 20
+        );
+    }
 }
 
 #[test]
