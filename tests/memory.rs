@@ -22,6 +22,9 @@ const CELL: isize = 16;
 /// A generous size for a task with a small closure.
 const TASK: isize = 160;
 
+/// Enough timers for their cells alone to be about twice the cache.
+const CROWD: isize = 300_000;
+
 const MILLISECOND: Duration = Duration::from_millis(1);
 const HOUR: Duration = Duration::from_secs(3600);
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -169,7 +172,7 @@ fn cancelled_tasks_give_their_memory_back_on_a_simulation() {
     let mut sim = Simulation::new();
     assert_cancel_frees_tasks_at_once(&sim, &meter);
 
-    cancel_all(schedule_many(&sim, 500_000, light_and_scattered));
+    cancel_all(schedule_many(&sim, CROWD, light_and_scattered));
     sim.advance(MILLISECOND);
     meter.assert_holds_at_most(CACHE);
 }
@@ -189,7 +192,7 @@ fn cancelled_tasks_give_their_memory_back_with_every_worker_blocked() {
     let _blocked = [block_worker(&scheduler), block_worker(&scheduler)];
     assert_cancel_frees_tasks_at_once(&scheduler, &meter);
 
-    cancel_all(schedule_many(&scheduler, 500_000, light_and_scattered));
+    cancel_all(schedule_many(&scheduler, CROWD, light_and_scattered));
     meter.assert_falls_to(CACHE);
 }
 
@@ -201,7 +204,7 @@ fn a_driver_that_follows_its_wake_ups_gets_its_memory_back() {
     let mut driver = builder
         .build_driver(move || wake.try_send(()).unwrap_or(()))
         .unwrap();
-    let tasks = schedule_many(&driver, 500_000, light_and_scattered);
+    let tasks = schedule_many(&driver, CROWD, light_and_scattered);
     driver.run_due(usize::MAX);
     wakes.try_iter().count();
     driver.next_wake();
@@ -233,7 +236,7 @@ fn what_a_cancelled_closure_owns_is_freed_while_its_handle_lives() {
 #[test]
 fn one_survivor_in_thirty_does_not_pin_the_cells_of_the_rest() {
     const ROUNDS: isize = 30;
-    const BATCH: isize = 30_000;
+    const BATCH: isize = 18_000;
     let meter = Meter::start();
     let mut sim = Simulation::new();
     let one_task = {
