@@ -234,6 +234,10 @@ fn churn(handle: &Handle, tally: &Tally) -> (Vec<TaskHandle<()>>, usize) {
             _ => (),
         }
         tasks.push(task);
+        // The thread that stops the scheduler is long overdue, and needs a core.
+        if tasks.len() > 5000 {
+            thread::sleep(us(20));
+        }
     }
     (tasks, cancelled)
 }
