@@ -1,0 +1,90 @@
+//! Rescheduling a one-shot against firing, cascades, cancels and other moves.
+
+use std::time::Instant;
+
+use tourbillon::{Builder, Simulation, TaskHandle};
+
+use crate::support::*;
+
+/// Schedules a task that returns the time at which it ran.
+fn stamped(sim: &Simulation, deadline: Instant) -> TaskHandle<Instant> {
+    let clock = sim.handle();
+    sim.schedule_at(deadline, move || clock.now()).unwrap()
+}
+
+/// Moves a task `from` one deadline `to` another while the clock jumps to `clock`.
+fn move_during_jump(from: u64, to: u64, clock: u64) {
+    check(move || {
+        let (mut sim, start) = simulation(Builder::new());
+        let [from, to, clock] = [from, to, clock].map(|time| start + ns(time));
+        let task = stamped(&sim, from);
+        let control = task.control();
+        let (moved, _) = race(move || control.reschedule_at(to), || jump(&mut sim, clock));
+        sim.advance_to(to);
+        assert!(task.is_finished(), "late");
+        assert!(moved || from <= clock);
+        assert_eq!(task.join().unwrap(), if moved { to.max(clock) } else { clock });
+    });
+}
+
+#[test]
+fn later_against_firing() {
+    move_during_jump(5, 26, 5);
+}
+
+#[test]
+fn earlier_against_firing() {
+    move_during_jump(6, 5, 6);
+}
+
+#[test]
+fn earlier_against_joining_the_batch() {
+    move_during_jump(7, 6, 4);
+}
+
+#[test]
+fn earlier_against_a_cascade() {
+    move_during_jump(45, 22, 17);
+}
+
+#[test]
+fn later_against_a_cascade() {
+    move_during_jump(26, 40, 17);
+}
+
+#[test]
+fn earlier_against_cancel() {
+    check(|| {
+        let (mut sim, start) = simulation(Builder::new());
+        let probe = Probe::default();
+        let task = sim.schedule(ns(26), probe.task()).unwrap();
+        let control = task.control();
+        let (_, cancelled) = race(move || control.reschedule(ns(5)), || task.cancel());
+        assert!(cancelled);
+        assert_eq!((sim.advance_to(start + ns(26)), probe.drops()), (0, 1));
+    });
+}
+
+fn two_moves(first: u64, second: u64) {
+    check(move || {
+        let (mut sim, start) = simulation(Builder::new());
+        let task = stamped(&sim, start + ns(26));
+        let control = task.control();
+        let moved = race(move || control.reschedule(ns(first)), || task.reschedule(ns(second)));
+        assert_eq!(moved, (true, true));
+        let winner = task.remaining().unwrap();
+        assert!(winner == ns(first) || winner == ns(second));
+        assert_eq!(sim.advance(winner), 1);
+        assert_eq!(task.join().unwrap(), start + winner);
+    });
+}
+
+#[test]
+fn earlier_against_another_earlier() {
+    two_moves(13, 5);
+}
+
+#[test]
+fn earlier_against_later() {
+    two_moves(5, 40);
+}

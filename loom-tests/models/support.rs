@@ -1,0 +1,170 @@
+//! The runner, and the probes that models watch their tasks with.
+
+use std::cell::Cell;
+use std::io::{self, Write};
+use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Once};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::{Duration, Instant};
+use std::{panic, thread};
+
+use loom::cell::UnsafeCell;
+use tourbillon::{Builder, Handle, Simulation, TaskHandle};
+
+/// `LOOM_MAX_PREEMPTIONS` overrides it.
+const PREEMPTIONS: usize = 2;
+
+thread_local! {
+    static PANICKED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Explores `model` to the end, and prints how many interleavings that was.
+pub fn check(model: impl Fn() + Send + Sync + 'static) {
+    // The library contains the panics of tasks and destructors, and would hide loom's among them.
+    static WATCH_PANICS: Once = Once::new();
+    WATCH_PANICS.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            PANICKED.set(true);
+            report(info);
+        }));
+    });
+
+    let mut loom = loom::model::Builder::new();
+    let bound = *loom.preemption_bound.get_or_insert(PREEMPTIONS);
+    loom.max_branches = 20_000;
+    // With either limit, loom would report success for a model that it had cut short.
+    loom.max_duration = None;
+    loom.max_permutations = None;
+
+    let executions = Arc::new(AtomicU64::new(0));
+    let counter = executions.clone();
+    loom.check(move || {
+        counter.fetch_add(1, Relaxed);
+        tourbillon::model::begin_execution();
+        model();
+        assert!(!PANICKED.get(), "a panic was contained");
+    });
+
+    let executions = executions.load(Relaxed);
+    assert!(executions > 1, "the model has no race in it");
+    let name = thread::current().name().unwrap_or_default().to_owned();
+    // Past the test harness, which would show it only for a failure.
+    let line = format!("{name}: {executions} interleavings, at most {bound} preemptions\n");
+    io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+pub fn spawn<T: Send + 'static>(
+    body: impl FnOnce() -> T + Send + 'static,
+) -> loom::thread::JoinHandle<T> {
+    let builder = loom::thread::Builder::new().stack_size(1 << 16);
+    builder.spawn(body).unwrap()
+}
+
+/// Runs `there` on a new thread against `here` on this one, and returns both results.
+pub fn race<A: Send + 'static, B>(
+    there: impl FnOnce() -> A + Send + 'static,
+    here: impl FnOnce() -> B,
+) -> (A, B) {
+    let thread = spawn(there);
+    let second = here();
+    (thread.join().unwrap(), second)
+}
+
+pub fn ns(nanos: u64) -> Duration {
+    Duration::from_nanos(nanos)
+}
+
+/// A simulation, and its time 0.
+pub fn simulation(builder: Builder) -> (Simulation, Instant) {
+    let sim = builder.build_simulation().unwrap();
+    let start = sim.now();
+    (sim, start)
+}
+
+/// Jumps to `time` in one turn of the wheel, and returns the number of runs.
+pub fn jump(sim: &mut Simulation, time: Instant) -> usize {
+    sim.stall(time - sim.now());
+    sim.advance(Duration::ZERO)
+}
+
+/// Schedules a task that fails the model if it runs early.
+pub fn at(handle: &Handle, deadline: Instant) -> TaskHandle<()> {
+    let clock = handle.clone();
+    let task = move || assert!(clock.now() >= deadline, "early");
+    handle.schedule_at(deadline, task).unwrap()
+}
+
+/// Counts what happens to closures. Its counts are invisible to loom, so they order nothing.
+#[derive(Clone, Default)]
+pub struct Probe(Arc<Counts>);
+
+#[derive(Default)]
+struct Counts {
+    runs: AtomicUsize,
+    drops: AtomicUsize,
+}
+
+/// State that a closure owns. Loom reports any two uses of it that are not ordered.
+pub struct Captured(Probe, UnsafeCell<()>);
+
+impl Captured {
+    pub fn touch(&self) {
+        self.1.with_mut(|_| ());
+    }
+}
+
+impl Drop for Captured {
+    fn drop(&mut self) {
+        self.touch();
+        self.0.0.drops.fetch_add(1, Relaxed);
+    }
+}
+
+impl Probe {
+    pub fn captured(&self) -> Captured {
+        Captured(self.clone(), UnsafeCell::new(()))
+    }
+
+    pub fn task(&self) -> impl FnMut() + Send + use<> {
+        let captured = self.captured();
+        move || {
+            captured.touch();
+            captured.0.0.runs.fetch_add(1, Relaxed);
+        }
+    }
+
+    pub fn runs(&self) -> usize {
+        self.0.runs.load(Relaxed)
+    }
+
+    pub fn drops(&self) -> usize {
+        self.0.drops.load(Relaxed)
+    }
+}
+
+/// A waker that counts its calls, and orders nothing.
+#[derive(Default)]
+pub struct Bell(AtomicUsize);
+
+impl Bell {
+    pub fn new() -> Arc<Self> {
+        Arc::default()
+    }
+
+    pub fn rings(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+
+    pub fn poll<F: Future + Unpin>(self: &Arc<Self>, future: &mut F) -> Poll<F::Output> {
+        Pin::new(future).poll(&mut Context::from_waker(&Waker::from(self.clone())))
+    }
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, Relaxed);
+    }
+}

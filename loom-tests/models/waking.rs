@@ -1,0 +1,80 @@
+//! A `Driver`'s loop going to sleep. It must be told a time that is early enough, or be woken.
+
+use std::sync::Arc;
+use std::task::Wake;
+use std::time::Instant;
+
+use tourbillon::model::advance_clock;
+use tourbillon::{Builder, Driver};
+
+use crate::support::*;
+
+fn driver() -> (Driver, Arc<Bell>, Instant) {
+    let bell = Bell::new();
+    let ring = bell.clone();
+    let driver = Builder::new().build_driver(move || ring.wake_by_ref()).unwrap();
+    let start = driver.now();
+    (driver, bell, start)
+}
+
+/// Races `next_wake` with `act`, which gives some task the deadline `due`.
+fn assert_no_oversleep(
+    (mut driver, bell): (Driver, Arc<Bell>),
+    due: Instant,
+    act: impl FnOnce() + Send + 'static,
+) {
+    let rings = bell.rings();
+    let ((), told) = race(act, || driver.next_wake());
+    assert!(told.is_some_and(|time| time <= due) || bell.rings() > rings);
+    assert!(driver.next_wake().is_some_and(|time| time <= due));
+    advance_clock(due - driver.now());
+    assert_eq!(driver.run_due(1), 1);
+}
+
+/// Leaves `next_turn` early, so that a submitter which reads it too soon sees no need to ring.
+fn submit_against_next_wake(delay: u64) {
+    check(move || {
+        let (driver, bell, start) = driver();
+        assert!(driver.schedule(ns(1), || ()).unwrap().cancel());
+        let (handle, due) = (driver.handle(), start + ns(delay));
+        assert_no_oversleep((driver, bell), due, move || drop(at(&handle, due)));
+    });
+}
+
+#[test]
+fn schedule_against_the_loop_going_to_sleep() {
+    submit_against_next_wake(9);
+}
+
+#[test]
+fn schedule_within_the_tick_against_the_loop_going_to_sleep() {
+    submit_against_next_wake(3);
+}
+
+#[test]
+fn submit_against_the_loop_going_to_sleep() {
+    submit_against_next_wake(0);
+}
+
+#[test]
+fn moving_a_batched_task_earlier_against_the_loop_going_to_sleep() {
+    check(|| {
+        let (mut driver, bell, start) = driver();
+        let task = driver.schedule(ns(11), || ()).unwrap();
+        assert_eq!(driver.next_wake(), Some(start + ns(11)));
+        assert!(driver.schedule(ns(1), || ()).unwrap().cancel());
+        let earlier = move || assert!(task.reschedule(ns(9)));
+        assert_no_oversleep((driver, bell), start + ns(9), earlier);
+    });
+}
+
+#[test]
+fn the_wake_callback_is_dropped_when_a_call_races_termination() {
+    check(|| {
+        let (driver, bell, _) = driver();
+        let (handle, mut sleep) = (driver.handle(), driver.sleep(ns(5)));
+        race(move || _ = Bell::new().poll(&mut sleep), || drop(driver));
+        assert!(handle.is_terminated());
+        assert_eq!(Arc::strong_count(&bell), 1);
+    });
+}
