@@ -4,13 +4,12 @@
 //! and a scan that reads the exits before the entries cannot be fooled by a task in passing.
 
 use std::num::NonZeroU8;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use crossbeam_utils::CachePadded;
 
 use crate::shard::{Shard, ShardCount, Sharded};
 use crate::sync::AtomicU64;
-use crate::task::TaskId;
 
 /// A snapshot of a scheduler's counts. It is exact when no other call is in flight.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -55,17 +54,29 @@ const EVENTS: usize = Event::Discarded as usize + 1;
 #[derive(Clone, Copy)]
 pub(crate) struct Unit(NonZeroU8);
 
+pub(crate) enum Refusal {
+    Closed,
+    Full,
+}
+
 /// Written by the threads that submit.
 #[derive(Default)]
 struct Intake {
-    /// Tasks that have entered, and `CLOSED` once no more may.
+    /// Tasks that have entered, each with a unit of capacity, and `CLOSED` once no more may.
     entered: AtomicU64,
-    units_taken: AtomicU64,
-    /// `units_taken` may rise to this without a look at `units_returned`, which workers write.
+    /// `entered` may rise to this without a look at the outflow, which other threads write.
     ceiling: AtomicU64,
 }
 
 const CLOSED: u64 = 1 << 63;
+
+/// The two ways in which a shard's units come back.
+#[derive(Default)]
+struct Outflow {
+    returned: AtomicU64,
+    /// Tasks that returned their unit, were counted as cancelled and left, all in one step.
+    withdrawn: AtomicU64,
+}
 
 /// Written by the threads that run and end tasks, each in its own shard.
 #[derive(Default)]
@@ -76,29 +87,37 @@ struct Tally {
 
 struct Account {
     intake: CachePadded<Intake>,
-    quota: u64,
-    units_returned: CachePadded<AtomicU64>,
+    outflow: CachePadded<Outflow>,
     tally: CachePadded<Tally>,
+    quota: u64,
 }
 
 impl Account {
     #[inline]
-    fn take_unit(&self) -> bool {
-        let intake = &self.intake;
-        let within_quota = |taken: u64| {
-            if taken >= intake.ceiling.load(Relaxed) {
-                let ceiling = self.quota.saturating_add(self.units_returned.load(Relaxed));
-                if taken >= ceiling {
-                    return None;
-                }
-                intake.ceiling.store(ceiling, Relaxed);
-            }
-            Some(taken + 1)
-        };
-        (intake
-            .units_taken
-            .fetch_update(Relaxed, Relaxed, within_quota))
-        .is_ok()
+    fn units_back(&self) -> u64 {
+        self.outflow.returned.load(Relaxed) + self.outflow.withdrawn.load(Relaxed)
+    }
+
+    #[inline]
+    fn has_room(&self, entered: u64) -> bool {
+        if entered < self.intake.ceiling.load(Relaxed) {
+            return true;
+        }
+        let ceiling = self.quota.saturating_add(self.units_back());
+        if entered < ceiling {
+            self.intake.ceiling.store(ceiling, Relaxed);
+        }
+        entered < ceiling
+    }
+
+    #[inline]
+    fn enter_if(&self, fits: impl Fn(u64) -> bool) -> Result<(), Refusal> {
+        let admit = |entered| (entered < CLOSED && fits(entered)).then_some(entered + 1);
+        match self.intake.entered.fetch_update(Relaxed, Relaxed, admit) {
+            Ok(_) => Ok(()),
+            Err(CLOSED..) => Err(Refusal::Closed),
+            Err(_) => Err(Refusal::Full),
+        }
     }
 }
 
@@ -110,28 +129,59 @@ impl Ledger {
             let odd_one = shard.index() < capacity % shards.get();
             Account {
                 intake: CachePadded::default(),
-                quota: (capacity / shards.get() + usize::from(odd_one)) as u64,
-                units_returned: CachePadded::default(),
+                outflow: CachePadded::default(),
                 tally: CachePadded::default(),
+                quota: (capacity / shards.get() + usize::from(odd_one)) as u64,
             }
         }))
     }
 
-    /// Counts a task in, unless the ledger is closed. Termination waits for it to [`leave`].
-    ///
-    /// [`leave`]: Self::leave
+    /// Counts a task in with a unit of capacity: from `first`'s share, or else from another's.
+    /// Termination waits until it has left.
     #[inline]
-    pub(crate) fn enter(&self, shard: Shard) -> Option<TaskId> {
-        let entered = &self.0[shard].intake.entered;
-        let if_open = |count: u64| (count < CLOSED).then_some(count + 1);
-        let before = entered.fetch_update(Relaxed, Relaxed, if_open).ok()?;
-        Some(TaskId::new(shard, before + 1))
+    pub(crate) fn enter(&self, first: Shard) -> Result<Unit, Refusal> {
+        for shard in self.0.count().all_from(first) {
+            let account = &self.0[shard];
+            match account.enter_if(|entered| account.has_room(entered)) {
+                Ok(()) => return Ok(Unit(NonZeroU8::MIN.saturating_add(shard.index() as u8))),
+                Err(Refusal::Closed) => return Err(Refusal::Closed),
+                Err(Refusal::Full) => {}
+            }
+        }
+        Err(Refusal::Full)
+    }
+
+    /// Counts in a task that will never wait, and so needs no capacity.
+    pub(crate) fn enter_without_unit(&self) -> Result<(), Refusal> {
+        let account = self.0.local();
+        account.enter_if(|_| true)?;
+        account.outflow.returned.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
+    #[inline]
+    fn outflow(&self, Unit(number): Unit) -> &Outflow {
+        &self.0[self.0.count().nth(number.get() - 1)].outflow
+    }
+
+    #[inline]
+    pub(crate) fn return_unit(&self, unit: Option<Unit>) {
+        if let Some(unit) = unit {
+            self.outflow(unit).returned.fetch_add(1, Relaxed);
+        }
     }
 
     #[inline]
     pub(crate) fn leave(&self) {
         // Release, with `is_settled`: it sees this task's entry, and all that the task did.
         self.0.local().tally.left.fetch_add(1, Release);
+    }
+
+    /// Does what returning the unit, counting a cancel and leaving would do, with one write.
+    #[inline]
+    pub(crate) fn withdraw(&self, unit: Unit) {
+        // It releases as `leave` does. SeqCst: see `Engine::cancel`.
+        self.outflow(unit).withdrawn.fetch_add(1, SeqCst);
     }
 
     pub(crate) fn close(&self) {
@@ -143,32 +193,12 @@ impl Ledger {
     /// Whether the ledger is closed and every task has left.
     pub(crate) fn is_settled(&self) -> bool {
         // Acquire: see `leave`.
-        let left = self
-            .0
-            .iter()
-            .map(|account| account.tally.left.load(Acquire));
-        let left: u64 = left.sum();
-        let entered = self.0.iter().map(|account| {
-            let entered = account.intake.entered.load(Relaxed);
-            entered.checked_sub(CLOSED)
-        });
-        entered.sum::<Option<u64>>() == Some(left)
-    }
-
-    /// Takes a unit of capacity: from `shard`'s share, or else from another's.
-    #[inline]
-    pub(crate) fn take_unit(&self, shard: Shard) -> Option<Unit> {
-        let mut shards = self.0.count().all_from(shard);
-        let shard = shards.find(|&shard| self.0[shard].take_unit())?;
-        Some(Unit(NonZeroU8::MIN.saturating_add(shard.index() as u8)))
-    }
-
-    #[inline]
-    pub(crate) fn return_unit(&self, unit: Option<Unit>) {
-        if let Some(Unit(number)) = unit {
-            let shard = self.0.count().nth(number.get() - 1);
-            self.0[shard].units_returned.fetch_add(1, Relaxed);
-        }
+        let exits = |account: &Account| {
+            account.tally.left.load(Acquire) + account.outflow.withdrawn.load(Acquire)
+        };
+        let entries = |account: &Account| account.intake.entered.load(Relaxed).checked_sub(CLOSED);
+        let left: u64 = self.0.iter().map(exits).sum();
+        self.0.iter().map(entries).sum::<Option<u64>>() == Some(left)
     }
 
     #[inline]
@@ -185,8 +215,8 @@ impl Ledger {
             // Beginnings are read before ends, so that a gauge never shows more than its limit.
             // Acquire keeps the loads in that order.
             let count = |event| account.tally.events[event as usize].load(Acquire);
-            let taken = account.intake.units_taken.load(Acquire);
-            let pending = taken.saturating_sub(account.units_returned.load(Relaxed));
+            let entered = account.intake.entered.load(Acquire) & !CLOSED;
+            let pending = entered.saturating_sub(account.units_back());
             metrics.pending += pending.min(account.quota) as usize;
 
             let started = count(Event::RunStarted);
@@ -195,7 +225,7 @@ impl Ledger {
             metrics.running += started.saturating_sub(over) as usize;
             metrics.completed += completed;
             metrics.panicked += panicked;
-            metrics.cancelled += count(Event::Cancelled);
+            metrics.cancelled += count(Event::Cancelled) + account.outflow.withdrawn.load(Relaxed);
             metrics.rejected += count(Event::Rejected);
             metrics.caller_ran += count(Event::CallerRan);
             metrics.discarded += count(Event::Discarded);

@@ -12,9 +12,6 @@ use crate::sync::{scaled, thread_local};
 pub(crate) struct Shard(u8);
 
 impl Shard {
-    /// Enough for [`ShardCount::MAX`] shards.
-    pub(crate) const BITS: u32 = 6;
-
     pub(crate) fn index(self) -> usize {
         self.0.into()
     }
@@ -26,7 +23,7 @@ pub(crate) struct ShardCount(u8);
 
 impl ShardCount {
     pub(crate) const ONE: Self = Self(1);
-    const MAX: usize = scaled(1 << Shard::BITS, 2);
+    const MAX: usize = scaled(64, 2);
 
     /// Four for each core, so that two threads that run at the same moment seldom share one.
     pub(crate) fn for_cores(cores: NonZeroUsize) -> Self {

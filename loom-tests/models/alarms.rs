@@ -52,7 +52,10 @@ fn firing_against_reset() {
         let woken = bell.rings();
         assert!(woken == 0 || bell.poll(&mut sleep).is_pending());
         sim.advance_to(later);
-        assert_eq!((bell.rings(), bell.poll(&mut sleep)), (woken + 1, Poll::Ready(Ok(()))));
+        assert_eq!(
+            (bell.rings(), bell.poll(&mut sleep)),
+            (woken + 1, Poll::Ready(Ok(())))
+        );
     });
 }
 
@@ -63,6 +66,9 @@ fn the_first_poll_against_shutdown() {
         let (handle, mut sleep, bell) = (sim.handle(), sim.sleep(ns(5)), Bell::new());
         let ((), poll) = race(move || handle.shutdown(), || bell.poll(&mut sleep));
         assert!(poll.is_ready() || bell.rings() == 1);
-        assert_eq!(bell.poll(&mut sleep), Poll::Ready(Err(RejectReason::Shutdown)));
+        assert_eq!(
+            bell.poll(&mut sleep),
+            Poll::Ready(Err(RejectReason::Shutdown))
+        );
     });
 }

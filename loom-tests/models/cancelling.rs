@@ -13,7 +13,10 @@ fn cancel_during_jump(deadline: u64, to: u64) {
         let (control, seen) = (task.control(), probe.clone());
         let cancel = move || {
             let cancelled = control.cancel();
-            assert!(!cancelled || seen.drops() == 1, "the closure outlived cancel");
+            assert!(
+                !cancelled || seen.drops() == 1,
+                "the closure outlived cancel"
+            );
             cancelled
         };
         let (cancelled, _) = race(cancel, || jump(&mut sim, start + ns(to)));
@@ -22,7 +25,10 @@ fn cancel_during_jump(deadline: u64, to: u64) {
         assert_eq!((probe.runs(), probe.drops()), (usize::from(!cancelled), 1));
         assert_eq!(task.join().is_err(), cancelled);
         let metrics = sim.metrics();
-        assert_eq!((metrics.pending, metrics.cancelled + metrics.completed), (0, 1));
+        assert_eq!(
+            (metrics.pending, metrics.cancelled + metrics.completed),
+            (0, 1)
+        );
     });
 }
 

@@ -16,7 +16,10 @@ fn two_submitters_for_the_last_unit() {
         let handle = driver.handle();
         let (first, second) = race(move || handle.execute(|| ()), || driver.execute(|| ()));
         assert!(first.is_ok() != second.is_ok());
-        assert_eq!((driver.metrics().pending, driver.metrics().rejected), (1, 1));
+        assert_eq!(
+            (driver.metrics().pending, driver.metrics().rejected),
+            (1, 1)
+        );
     });
 }
 

@@ -10,7 +10,10 @@ fn submit_during_jump(neighbours: usize, deadline: u64, to: u64) {
         let (mut sim, start) = simulation(Builder::new());
         let (handle, deadline) = (sim.handle(), start + ns(deadline));
         (0..neighbours).for_each(|_| drop(at(&sim, deadline)));
-        let (_, ran) = race(move || at(&handle, deadline), || jump(&mut sim, start + ns(to)));
+        let (_, ran) = race(
+            move || at(&handle, deadline),
+            || jump(&mut sim, start + ns(to)),
+        );
         assert_eq!(ran + sim.advance_to(deadline), neighbours + 1);
     });
 }
@@ -48,7 +51,10 @@ fn submit_against_its_slot_being_sorted_early() {
         let (handle, deadline) = (sim.handle(), start + ns(9));
         at(&sim, deadline);
         at(&sim, start + ns(4));
-        let (_, ran) = race(move || at(&handle, deadline), || jump(&mut sim, start + ns(4)) + jump(&mut sim, start + ns(5)));
+        let (_, ran) = race(
+            move || at(&handle, deadline),
+            || jump(&mut sim, start + ns(4)) + jump(&mut sim, start + ns(5)),
+        );
         assert_eq!(ran + sim.advance_to(deadline), 3);
     });
 }
@@ -58,7 +64,10 @@ fn submit_against_another_submitter_linking_a_chunk() {
     check(|| {
         let (mut sim, start) = simulation(Builder::new());
         let (handle, deadline) = (sim.handle(), start + ns(5));
-        race(move || at(&handle, deadline), || [at(&sim, deadline), at(&sim, deadline)]);
+        race(
+            move || at(&handle, deadline),
+            || [at(&sim, deadline), at(&sim, deadline)],
+        );
         assert_eq!(sim.advance_to(deadline), 3);
     });
 }

@@ -26,7 +26,10 @@ fn completion_against_a_joiner() {
             handle.metrics()
         };
         let (metrics, _) = race(join, || sim.step());
-        assert_eq!((metrics.completed, metrics.running, metrics.pending), (1, 0, 0));
+        assert_eq!(
+            (metrics.completed, metrics.running, metrics.pending),
+            (1, 0, 0)
+        );
         assert_eq!(probe.drops(), 1);
     });
 }

@@ -23,7 +23,10 @@ fn move_during_jump(from: u64, to: u64, clock: u64) {
         sim.advance_to(to);
         assert!(task.is_finished(), "late");
         assert!(moved || from <= clock);
-        assert_eq!(task.join().unwrap(), if moved { to.max(clock) } else { clock });
+        assert_eq!(
+            task.join().unwrap(),
+            if moved { to.max(clock) } else { clock }
+        );
     });
 }
 
@@ -70,7 +73,10 @@ fn two_moves(first: u64, second: u64) {
         let (mut sim, start) = simulation(Builder::new());
         let task = stamped(&sim, start + ns(26));
         let control = task.control();
-        let moved = race(move || control.reschedule(ns(first)), || task.reschedule(ns(second)));
+        let moved = race(
+            move || control.reschedule(ns(first)),
+            || task.reschedule(ns(second)),
+        );
         assert_eq!(moved, (true, true));
         let winner = task.remaining().unwrap();
         assert!(winner == ns(first) || winner == ns(second));

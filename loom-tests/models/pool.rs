@@ -37,7 +37,10 @@ fn begin() {
 /// A task that blocks its worker, and the closure that lets it go.
 fn gate() -> (impl FnOnce() + Send, impl FnOnce() + Send) {
     let (open, opened) = mpsc::channel();
-    (move || opened.recv().unwrap(), move || open.send(()).unwrap())
+    (
+        move || opened.recv().unwrap(),
+        move || open.send(()).unwrap(),
+    )
 }
 
 fn run_a_task(scheduler: &Scheduler) {
@@ -53,7 +56,10 @@ fn a_push_against_the_worker_going_to_sleep() {
 
 #[test]
 fn a_push_against_the_last_worker_retiring() {
-    check_pool(|builder| builder.lazy_start(true).keep_alive(Duration::ZERO), run_a_task);
+    check_pool(
+        |builder| builder.lazy_start(true).keep_alive(Duration::ZERO),
+        run_a_task,
+    );
 }
 
 /// The second push wakes nobody if the first worker is still searching, so that worker must.
@@ -86,7 +92,11 @@ fn shrinking_against_a_worker_going_to_sleep() {
                 }
             }))
         };
-        let scheduler = Builder::new().workers(2).thread_factory(factory).build().unwrap();
+        let scheduler = Builder::new()
+            .workers(2)
+            .thread_factory(factory)
+            .build()
+            .unwrap();
         let [(first, _open_first), (second, open_second)] = [gate(), gate()];
         scheduler.execute(first).unwrap();
         scheduler.execute(second).unwrap();
@@ -125,7 +135,12 @@ fn a_timer_against_the_timer_thread_going_to_sleep() {
             settle();
             advance_clock(ns(2));
             loom::explore();
-            assert!(sleep.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+            assert!(
+                sleep
+                    .as_mut()
+                    .poll(&mut Context::from_waker(&waker))
+                    .is_pending()
+            );
             advance_clock(ns(5));
             wait();
             unblock();

@@ -12,12 +12,17 @@ fn cancel_against_rearming() {
     check(|| {
         let (mut sim, start) = simulation(Builder::new());
         let probe = Probe::default();
-        let task = sim.schedule_at_fixed_rate(ns(0), ns(5), probe.task()).unwrap();
+        let task = sim
+            .schedule_at_fixed_rate(ns(0), ns(5), probe.task())
+            .unwrap();
         let control = task.control();
         let (cancelled, _) = race(move || control.cancel(), || jump(&mut sim, start));
         assert!(cancelled && task.is_finished());
         assert_eq!((sim.advance(ns(10)), probe.drops()), (0, 1));
-        assert_eq!((task.status(), sim.metrics().pending), (TaskStatus::Cancelled, 0));
+        assert_eq!(
+            (task.status(), sim.metrics().pending),
+            (TaskStatus::Cancelled, 0)
+        );
     });
 }
 
@@ -25,7 +30,10 @@ fn cancel_against_rearming() {
 fn cancel_against_the_last_run() {
     check(|| {
         let (mut sim, start) = simulation(Builder::new());
-        let (probe, repeat) = (Probe::default(), Repeat::fixed_rate(ns(5)).starting_at(start));
+        let (probe, repeat) = (
+            Probe::default(),
+            Repeat::fixed_rate(ns(5)).starting_at(start),
+        );
         let made = probe.clone();
         let task = sim.schedule_loop(repeat, move |_| ControlFlow::Break(made.captured()));
         let task = task.unwrap();
@@ -53,7 +61,9 @@ fn shutdown_against_rearming() {
     check(|| {
         let (mut sim, start) = simulation(Builder::new());
         let (handle, probe) = (sim.handle(), Probe::default());
-        let task = sim.schedule_at_fixed_rate(ns(0), ns(5), probe.task()).unwrap();
+        let task = sim
+            .schedule_at_fixed_rate(ns(0), ns(5), probe.task())
+            .unwrap();
         race(move || handle.shutdown(), || jump(&mut sim, start));
         assert!(sim.is_terminated());
         assert_eq!((task.status(), probe.drops()), (TaskStatus::Cancelled, 1));

@@ -32,7 +32,10 @@ fn submit_against(close: Close, delay: u64, accepted: TaskStatus) {
         let (mut sim, _) = simulation(close.builder());
         let (handle, probe) = (sim.handle(), Probe::default());
         let task = probe.task();
-        let (task, ()) = race(move || handle.schedule(ns(delay), task).ok(), || close.call(&sim));
+        let (task, ()) = race(
+            move || handle.schedule(ns(delay), task).ok(),
+            || close.call(&sim),
+        );
         let will_run = task.is_some() && accepted == TaskStatus::Completed;
         assert_eq!(sim.is_terminated(), !will_run);
         assert_eq!(sim.advance(ns(delay)), usize::from(will_run));
@@ -97,7 +100,10 @@ fn firing_against_shutdown_now() {
         let (mut sim, start) = simulation(Builder::new());
         let handle = sim.handle();
         at(&sim, start + ns(5));
-        let (returned, ran) = race(move || handle.shutdown_now(), || jump(&mut sim, start + ns(5)));
+        let (returned, ran) = race(
+            move || handle.shutdown_now(),
+            || jump(&mut sim, start + ns(5)),
+        );
         assert_eq!(returned.len() + ran, 1);
         assert!(sim.is_terminated());
     });
@@ -130,7 +136,10 @@ fn cancelling_the_last_two_tasks_terminates_once() {
     check(|| {
         let probe = Probe::default();
         // A `Driver`, so that the two threads count themselves out in different shards.
-        let driver = Builder::new().on_terminated(probe.task()).build_driver(|| ()).unwrap();
+        let driver = Builder::new()
+            .on_terminated(probe.task())
+            .build_driver(|| ())
+            .unwrap();
         let [first, second] = [(); 2].map(|()| driver.submit(|| ()).unwrap());
         driver.shutdown();
         race(move || first.cancel(), || second.cancel());

@@ -12,7 +12,9 @@ use crate::support::*;
 fn driver() -> (Driver, Arc<Bell>, Instant) {
     let bell = Bell::new();
     let ring = bell.clone();
-    let driver = Builder::new().build_driver(move || ring.wake_by_ref()).unwrap();
+    let driver = Builder::new()
+        .build_driver(move || ring.wake_by_ref())
+        .unwrap();
     let start = driver.now();
     (driver, bell, start)
 }

@@ -9,9 +9,8 @@ use std::time::{Duration, Instant};
 use std::{fmt, ptr};
 
 use super::Handle;
-use crate::engine::{Home, Moved, Phase};
+use crate::engine::{HomeRef, Moved, Phase};
 use crate::error::RejectReason;
-use crate::sync::Arc;
 use crate::task::{Alarm, Ending, Joiner, Label, Replace, TaskId, Ticket};
 use crate::time::{Nanos, When};
 
@@ -55,7 +54,7 @@ impl Handle {
     #[inline]
     pub(super) fn sleep_to(&self, deadline: Nanos) -> Sleep {
         Sleep {
-            home: self.home().clone(),
+            home: HomeRef::new(self.home()),
             deadline,
             progress: Progress::Unfiled,
         }
@@ -87,7 +86,7 @@ enum Progress {
 /// Polling, resetting and dropping it are [lock-free](Handle#blocking).
 #[must_use = "futures do nothing unless they are polled"]
 pub struct Sleep {
-    pub(super) home: Arc<Home>,
+    pub(super) home: HomeRef,
     deadline: Nanos,
     progress: Progress,
 }
@@ -137,7 +136,9 @@ impl Sleep {
     #[inline]
     fn unfile(&mut self, progress: Progress) {
         if let Progress::Filed(alarm, _) = std::mem::replace(&mut self.progress, progress) {
-            self.home.engine.cancel_alarm(&alarm);
+            self.home
+                .engine
+                .cancel(&alarm, |ticket| alarm.adopt(ticket));
         }
     }
 
@@ -146,12 +147,14 @@ impl Sleep {
         let waker = waker.clone();
         let id = WakerId::of(&waker);
         let label = Label {
-            id: TaskId::ALARM,
+            id: TaskId::next(),
             deadline: self.deadline,
             unit: None,
         };
-        let (ticket, alarm) = Ticket::joinable(Alarm(waker), label, None);
-        self.home.engine.file(self.home.shard, ticket, &alarm);
+        let (ticket, alarm) = Ticket::joinable(Alarm(waker), label, HomeRef::NONE);
+        self.home
+            .engine
+            .file_new(self.home.shard, ticket, &alarm, self.deadline);
         self.unfile(Progress::Filed(alarm, id));
     }
 

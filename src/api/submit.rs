@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use super::{Handle, TaskHandle, Timer};
-use crate::engine::Manner;
+use crate::engine::{HomeRef, Manner};
 use crate::error::{RejectReason, Rejected};
 use crate::repeat::{Repeat, RunContext};
 use crate::task::{Job, Joiner, Once, Periodic, Reusable, Ticket};
@@ -356,7 +356,7 @@ impl Handle {
         match home.admit(manner, deadline, now) {
             Ok(admission) => {
                 let (ticket, joiner) =
-                    Ticket::joinable(job(f), admission.label, Some(home.clone()));
+                    Ticket::joinable(job(f), admission.label, HomeRef::new(home));
                 home.launch(admission, ticket, Some(&joiner));
                 Ok(joiner)
             }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crate::engine::Moved;
 use crate::error::JoinError;
 use crate::sync::lock;
-use crate::task::{Ending, Joiner, Replace, Task, TaskId, TaskStatus, WaiterKey};
+use crate::task::{Ending, Joiner, Replace, Task, TaskId, TaskStatus, Ticket, WaiterKey};
 use crate::time::When;
 
 /// The methods that a [`TaskHandle`] and a [`TaskControl`] both have.
@@ -29,7 +29,10 @@ macro_rules! control_methods {
         /// It is [lock-free](crate::Handle#blocking), and O(1).
         #[inline]
         pub fn cancel(&self) -> bool {
-            self.task.home().engine.cancel(&self.task)
+            self.task
+                .home()
+                .engine
+                .cancel(&self.task, |ticket| self.dispose(ticket))
         }
 
         /// Moves the next run to `delay` from now, earlier or later. A periodic task starts a new
@@ -99,7 +102,10 @@ fn wait(task: &Task, timeout: Duration) -> Result<bool, &'static str> {
     let deadlock = task.home().engine.deadlock(task);
     match deadlock.filter(|_| task.state().status() != TaskStatus::Cancelled) {
         Some(cause) => Err(cause),
-        None => Ok(task.annex().waiters.block(timeout, || is_finished(task))),
+        None => Ok(task
+            .annex()
+            .waiters
+            .block(timeout, || task.state().has_ended_or_is_about_to())),
     }
 }
 
@@ -163,6 +169,11 @@ impl<T> TaskHandle<T> {
 
     control_methods!();
 
+    #[inline]
+    fn dispose(&self, ticket: Ticket) {
+        self.task.adopt(ticket);
+    }
+
     /// Makes dropping the handle cancel the task.
     pub fn cancel_on_drop(self) -> CancelGuard<T> {
         CancelGuard(Some(self))
@@ -205,7 +216,9 @@ impl<T> TaskHandle<T> {
     /// Sets the waker to call when the task ends. If it has ended, that may happen at once.
     pub(super) fn set_waker(&self, waker: Option<Waker>) {
         let waiters = &self.task.annex().waiters;
-        waiters.set(WaiterKey::FUTURE, waker, || self.is_finished());
+        waiters.set(WaiterKey::FUTURE, waker, || {
+            self.task.state().has_ended_or_is_about_to()
+        });
     }
 }
 
@@ -256,6 +269,10 @@ pub struct TaskControl {
 
 impl TaskControl {
     control_methods!();
+
+    fn dispose(&self, ticket: Ticket) {
+        drop(ticket);
+    }
 }
 
 impl fmt::Debug for TaskControl {

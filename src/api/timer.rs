@@ -112,7 +112,7 @@ impl Timer {
 
 impl Drop for Timer {
     fn drop(&mut self) {
-        self.task.home().engine.cancel(&self.task);
+        self.task.home().engine.cancel(&self.task, drop);
     }
 }
 

@@ -18,27 +18,36 @@ pub(crate) enum Moved {
 }
 
 impl Engine {
-    /// Returns true to the one caller that keeps the task from starting again.
+    /// Returns true to the one caller that keeps the task from starting again. If its ticket is in
+    /// the wheel, that goes to `dispose`.
+    ///
+    /// It has no fence. Instead both of its writes, and the loads after them, are `SeqCst`. A joiner
+    /// that came before the first write is found here, and a later one finds the write. A shutdown
+    /// that came before the second is found here, and a later one finds that the task has left.
     #[inline]
-    pub(crate) fn cancel(&self, task: &Task) -> bool {
-        match task.cancel() {
-            AfterCancel::End(claim, _) => {
-                self.drop_ticket(task);
-                self.end_waiting(claim, Ending::Cancelled);
-                true
-            }
-            AfterCancel::LeaveToRunner => true,
-            AfterCancel::TooLate => false,
+    pub(crate) fn cancel(&self, task: &Task, dispose: impl FnOnce(Ticket)) -> bool {
+        let claim = match task.cancel() {
+            AfterCancel::End(claim, _) => claim,
+            AfterCancel::LeaveToRunner => return true,
+            AfterCancel::TooLate => return false,
+        };
+        if let Some(unit) = task.unit() {
+            self.ledger.withdraw(unit);
         }
+        task.state().end(Ending::Cancelled);
+        self.unfile(task, dispose);
+        self.drop_closure(claim);
+        self.announce_ending(Some(task));
+        true
     }
 
-    /// Cancels an async timer without waking it.
-    #[inline]
-    pub(crate) fn cancel_alarm(&self, alarm: &Task) {
-        if let AfterCancel::End(claim, _) = alarm.cancel() {
-            self.drop_ticket(alarm);
-            alarm.state().end(Ending::Cancelled);
-            claim.clear();
+    /// Cancels a task for the scheduler's own reasons. Termination waits until that is all done.
+    #[cold]
+    pub(super) fn dismiss(&self, task: &Task) {
+        if let AfterCancel::End(claim, _) = task.cancel() {
+            self.record_cancel(task, Ending::Cancelled);
+            self.unfile(task, drop);
+            self.clean_up(claim);
         }
     }
 
@@ -60,7 +69,7 @@ impl Engine {
     /// Even a deadline that is due goes through the wheel, because the workers' queue can block.
     fn move_earlier(&self, task: &Task, deadline: Nanos) {
         match self.recover_ticket(task) {
-            Some(ticket) => self.file(self.wheel.local_shard(), ticket, task),
+            Some(ticket) => self.file(ticket, task),
             None => {
                 self.wheel.note_stray_move();
                 self.request_turn(deadline);
@@ -69,9 +78,10 @@ impl Engine {
     }
 
     #[inline]
-    fn drop_ticket(&self, cancelled: &Task) {
-        if self.recover_ticket(cancelled).is_none() {
-            self.wheel.note_stray_cancel();
+    fn unfile(&self, cancelled: &Task, dispose: impl FnOnce(Ticket)) {
+        match self.recover_ticket(cancelled) {
+            Some(ticket) => dispose(ticket),
+            None => self.wheel.note_stray_cancel(),
         }
     }
 
@@ -110,9 +120,14 @@ impl Engine {
         if task.kind() == Kind::Alarm {
             return self.callback(|| claim.with_body(|body| _ = body.call(Run::UNTIMED)));
         }
-        if task.has_destructor() {
+        self.drop_closure(claim);
+        self.leave(Some(task));
+    }
+
+    #[inline]
+    fn drop_closure(&self, claim: Claim<'_>) {
+        if claim.task().has_destructor() {
             self.callback(|| claim.clear());
         }
-        self.leave(Some(task));
     }
 }

@@ -9,6 +9,7 @@
 mod advance;
 mod context;
 mod control;
+mod home;
 mod hooks;
 mod phase;
 mod route;
@@ -26,6 +27,7 @@ pub(crate) use self::advance::{MOST_RELEASED, Turn};
 pub use self::context::stop_requested;
 pub(crate) use self::context::{Role, enter};
 pub(crate) use self::control::Moved;
+pub(crate) use self::home::{Home, HomeRef};
 pub(crate) use self::hooks::{Hook, Hooks};
 pub use self::hooks::{Task, TaskInfo};
 pub(crate) use self::phase::Phase;
@@ -38,8 +40,8 @@ use crate::ledger::{Ledger, Metrics};
 use crate::pool::Pool;
 use crate::ready::Ready;
 use crate::repeat::{Plan, Random, Repeat};
-use crate::shard::{Shard, ShardCount};
-use crate::sync::{Arc, AtomicU64, Mutex};
+use crate::shard::ShardCount;
+use crate::sync::{AtomicU64, Mutex};
 use crate::task::Waiters;
 use crate::time::{Clock, Nanos};
 use crate::wheel::{Hand, Wheel};
@@ -136,10 +138,3 @@ impl Engine {
 // Every panic in a user's code is caught before it can interrupt a change to the engine.
 impl UnwindSafe for Engine {}
 impl RefUnwindSafe for Engine {}
-
-/// One shard's reference to the engine. Tasks count themselves here, not on a line that all share.
-#[repr(align(64))]
-pub(crate) struct Home {
-    pub(crate) engine: Arc<Engine>,
-    pub(crate) shard: Shard,
-}

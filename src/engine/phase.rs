@@ -1,6 +1,6 @@
 //! How far a scheduler has gone towards termination.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::{AcqRel, SeqCst};
 
 use crate::sync::AtomicU8;
 
@@ -33,14 +33,15 @@ impl Phase {
     }
 }
 
-/// Acquire and `AcqRel`, with each other: whoever sees `Terminated` sees all that tasks did.
+/// A load acquires what a raise released, so whoever sees `Terminated` sees all that tasks did. It
+/// is `SeqCst` for `Wheel::insert` and `Engine::cancel`.
 #[derive(Default)]
 pub(super) struct PhaseCell(AtomicU8);
 
 impl PhaseCell {
     #[inline]
     pub(super) fn get(&self) -> Phase {
-        Phase::from_number(self.0.load(Acquire))
+        Phase::from_number(self.0.load(SeqCst))
     }
 
     /// Goes on to `phase` unless that has been passed, and returns the phase before.

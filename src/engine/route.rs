@@ -1,9 +1,9 @@
 //! Puts a ticket where it waits, and makes sure that someone comes for it in time.
 //!
-//! No wake-up is lost, because each side writes, fences, and then reads what the other writes:
+//! No wake-up is lost, because each side writes, and only then reads what the other writes:
 //!
 //! ```text
-//!     filer:    fill a cell           fence    if `next_turn` is too late: lower it, and ring
+//!     filer:    fill a cell           SeqCst   if `next_turn` is too late: lower it, and ring
 //!     advance:  store `next_turn`     fence    look through the wheel again
 //! ```
 //!
@@ -34,19 +34,37 @@ impl Engine {
 
     pub(crate) fn refile(&self, ticket: Ticket) {
         let task = Task::clone(&ticket);
-        self.file(self.wheel.local_shard(), ticket, &task);
+        self.file(ticket, &task);
+    }
+
+    /// Files a task that no other thread can cancel or move yet, because none has seen it.
+    #[inline]
+    pub(crate) fn file_new(&self, shard: Shard, ticket: Ticket, task: &Task, deadline: Nanos) {
+        match self.wheel.insert(shard, ticket, deadline) {
+            Inserted::InTime(attention) => self.turn_for_deadline(attention),
+            Inserted::TooLate => {
+                if let Some(ticket) = self.take_ticket(task) {
+                    self.file(ticket, task);
+                }
+            }
+        }
+        self.apply_shutdown(task);
     }
 
     /// Puts `task`'s ticket in the wheel. It takes no lock, and retries only after another thread
     /// has made progress.
-    #[inline]
-    pub(crate) fn file(&self, shard: Shard, mut ticket: Ticket, task: &Task) {
+    pub(super) fn file(&self, mut ticket: Ticket, task: &Task) {
         loop {
             let Some(deadline) = task.state().deadline() else {
                 return self.wheel.discard(ticket);
             };
-            match self.wheel.insert(shard, ticket, deadline) {
-                // Neither cancelled nor moved earlier by a thread that found the cell still empty.
+            let inserted = self
+                .wheel
+                .insert(self.wheel.local_shard(), ticket, deadline);
+            // With the fence in `recover_ticket`: whoever cancels the task or moves it earlier
+            // finds the ticket in its cell, or this finds the change.
+            fence(SeqCst);
+            match inserted {
                 Inserted::InTime(attention) if task.state().deadline() >= Some(deadline) => {
                     break self.turn_for_deadline(attention);
                 }
@@ -114,7 +132,8 @@ impl Engine {
 
     #[inline]
     pub(crate) fn next_turn(&self) -> Nanos {
-        Nanos(self.next_turn.load(Relaxed))
+        // SeqCst: see `Wheel::insert`.
+        Nanos(self.next_turn.load(SeqCst))
     }
 
     /// Asks for a turn by `time`, for something other than a ticket that was just filed.

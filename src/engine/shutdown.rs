@@ -5,7 +5,7 @@ use std::ops::ControlFlow::Continue;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use super::{Engine, Host, Phase};
+use super::{Engine, Home, Host, Phase};
 use crate::ready::Sift;
 use crate::sync::fence;
 use crate::task::{AfterCancel, Ending, Kind, Task, TaskId, Ticket, Unrun};
@@ -59,6 +59,7 @@ impl Engine {
     pub(crate) fn shut_down(&self, phase: Phase) {
         self.cancel_all(&self.close(phase), Ending::Cancelled, OneShots::Dropped);
         self.try_terminate();
+        Home::drop_spare();
     }
 
     #[cold]
@@ -135,7 +136,7 @@ impl Engine {
             return;
         };
         if !self.keeps(task.kind(), deadline, self.clock.now()) {
-            self.cancel(task);
+            self.dismiss(task);
         }
     }
 
@@ -166,8 +167,14 @@ impl Engine {
     pub(super) fn leave(&self, task: Option<&Task>) {
         self.ledger.leave();
         // With the fence in `Waiters::set`: this finds the joiner, or it finds the ending. With the
-        // one in `close`, and with itself: the last to leave finds that all the others have.
+        // one in `close`: this finds the shutdown, or it finds that the task has left.
         fence(SeqCst);
+        self.announce_ending(task);
+    }
+
+    /// Wakes the task's waiters, and terminates if it was the last.
+    #[inline]
+    pub(super) fn announce_ending(&self, task: Option<&Task>) {
         if let Some(annex) = task.and_then(Task::existing_annex) {
             self.callback(|| annex.waiters.wake_all());
         }
@@ -178,6 +185,8 @@ impl Engine {
 
     #[cold]
     fn try_terminate(&self) {
+        // With itself: of the last two tasks to leave, one finds that the other has.
+        fence(SeqCst);
         if !self.ledger.is_settled() || self.phase.raise(Phase::Terminating) >= Phase::Terminating {
             return;
         }

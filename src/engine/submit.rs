@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use super::{Engine, Home, Panics, Phase};
 use crate::error::RejectReason;
-use crate::ledger::{Event, Unit};
+use crate::ledger::{Event, Refusal, Unit};
 use crate::ready::Sift;
 use crate::sync::scaled;
 use crate::task::{AfterCancel, Ending, Kind, Label, Task, TaskId, Ticket};
@@ -69,29 +69,38 @@ impl Home {
         now: Nanos,
     ) -> Result<Admission, RejectReason> {
         let engine = &*self.engine;
-        let open = engine.phase() == Phase::Running;
-        let Some(id) = open.then(|| engine.ledger.enter(self.shard)).flatten() else {
-            return Err(engine.reject(RejectReason::Shutdown));
+        let way = if deadline <= now {
+            Way::Queue
+        } else {
+            Way::Wheel
         };
-        if let Some(pool) = engine.pool() {
-            if let Err(reason) = pool.prestart(&self.engine) {
-                return Err(engine.turn_away(reason));
-            }
-        }
-        let way = match manner {
-            Manner::Inline => return Ok(Admission::new(id, deadline, None, Way::Caller)),
-            _ if deadline <= now => Way::Queue,
-            _ => Way::Wheel,
+        let entered = match manner {
+            Manner::Inline => self.enter_without_unit(Way::Caller),
+            _ => match self.enter(way) {
+                Err(Refusal::Full) => self.enter_when_full(manner, way),
+                entered => entered,
+            },
         };
-        match self.take_unit(way) {
-            Some(unit) => Ok(Admission::new(id, deadline, Some(unit), way)),
-            None => self.admit_when_full(manner, Admission::new(id, deadline, None, way)),
+        let (unit, way) = entered.map_err(|refusal| match refusal {
+            Refusal::Closed => engine.reject(RejectReason::Shutdown),
+            Refusal::Full => engine.reject(RejectReason::Full),
+        })?;
+        if let Some(Err(reason)) = engine.pool().map(|pool| pool.prestart(&self.engine)) {
+            engine.ledger.return_unit(unit);
+            engine.leave(None);
+            return Err(engine.reject(reason));
         }
+        let id = TaskId::next();
+        let label = Label { id, deadline, unit };
+        Ok(Admission { label, way })
     }
 
     #[inline]
-    fn take_unit(&self, way: Way) -> Option<Unit> {
+    fn enter(&self, way: Way) -> Result<(Option<Unit>, Way), Refusal> {
         let engine = &*self.engine;
+        if engine.phase() != Phase::Running {
+            return Err(Refusal::Closed);
+        }
         // A cancelled task stays in the workers' queue until a worker gets there. Delayed tasks can
         // add to those too, once they are due, so they have a limit as well.
         let limit = engine.settings.capacity.max(MIN_STRAY_LIMIT);
@@ -100,37 +109,37 @@ impl Home {
             _ => limit.saturating_mul(2),
         };
         if engine.wheel.stray_cancels() > limit {
-            return None;
+            return Err(Refusal::Full);
         }
-        engine.ledger.take_unit(self.shard)
+        Ok((Some(engine.ledger.enter(self.shard)?), way))
+    }
+
+    fn enter_without_unit(&self, way: Way) -> Result<(Option<Unit>, Way), Refusal> {
+        self.engine.ledger.enter_without_unit()?;
+        Ok((None, way))
     }
 
     #[cold]
-    fn admit_when_full(
-        &self,
-        manner: Manner,
-        mut admission: Admission,
-    ) -> Result<Admission, RejectReason> {
+    fn enter_when_full(&self, manner: Manner, way: Way) -> Result<(Option<Unit>, Way), Refusal> {
         let engine = &*self.engine;
         match engine.settings.when_full {
             WhenFull::CallerRuns if manner == Manner::Immediate => {
-                engine.ledger.count(Event::CallerRan);
-                admission.way = Way::Caller;
+                let entered = self.enter_without_unit(Way::Caller);
+                entered.inspect(|_| engine.ledger.count(Event::CallerRan))
             }
-            WhenFull::Discard if manner != Manner::Reusable => admission.way = Way::Discard,
+            WhenFull::Discard if manner != Manner::Reusable => {
+                self.enter_without_unit(Way::Discard)
+            }
             WhenFull::DiscardOldest => loop {
                 let discarded = engine.discard_oldest();
-                admission.label.unit = self.take_unit(admission.way);
-                match admission.label.unit {
-                    Some(_) => break,
+                match self.enter(way) {
                     // Another submitter took the room.
-                    None if discarded.is_some() => {}
-                    None => return Err(engine.turn_away(RejectReason::Full)),
+                    Err(Refusal::Full) if discarded.is_some() => {}
+                    entered => break entered,
                 }
             },
-            _ => return Err(engine.turn_away(RejectReason::Full)),
+            _ => Err(Refusal::Full),
         }
-        Ok(admission)
     }
 
     /// Sends an admitted task on its way. `task` is another reference to it, if the caller has one.
@@ -139,20 +148,12 @@ impl Home {
         let engine = &*self.engine;
         match (admission.way, task) {
             (Way::Queue, task) => engine.enqueue(ticket, task),
-            (Way::Wheel, Some(task)) => engine.file(self.shard, ticket, task),
+            (Way::Wheel, Some(task)) => {
+                engine.file_new(self.shard, ticket, task, admission.label.deadline)
+            }
             (Way::Wheel, None) => engine.refile(ticket),
             (Way::Caller, _) => drop(engine.run(ticket, &mut engine.clock.now(), Panics::Keep)),
             (Way::Discard, _) => drop(engine.discard(ticket)),
-        }
-    }
-}
-
-impl Admission {
-    #[inline]
-    fn new(id: TaskId, deadline: Nanos, unit: Option<Unit>, way: Way) -> Self {
-        Self {
-            label: Label { id, deadline, unit },
-            way,
         }
     }
 }
@@ -163,13 +164,6 @@ impl Engine {
         self.ledger.count(Event::Rejected);
         trace::rejected(reason);
         reason
-    }
-
-    /// Rejects a task that has already been counted in.
-    #[cold]
-    fn turn_away(&self, reason: RejectReason) -> RejectReason {
-        self.leave(None);
-        self.reject(reason)
     }
 
     /// Cancels a task for want of room, and returns its id unless it was cancelled already.

@@ -387,7 +387,7 @@ impl Builder {
         if !matches!(host, Host::Pool(_)) {
             settings.coalesce = Duration::ZERO;
         }
-        // A simulation gives the same ids and the same jitter in every run, on any thread.
+        // A simulation gives the same jitter in every run, on any thread.
         let (shards, seed) = match host {
             Host::Simulation => (ShardCount::ONE, 0),
             _ => (

@@ -1,5 +1,7 @@
 //! The one door to atomics, locks, sleeping and the clock: the platform's, or loom's.
 
+pub(crate) mod hint;
+
 #[cfg(not(tourbillon_loom))]
 mod native;
 #[cfg(not(tourbillon_loom))]

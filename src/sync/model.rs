@@ -6,20 +6,18 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ops::Deref;
-use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::time::{Duration, Instant};
 use std::{io, ptr, thread};
 
-use loom::sync::Condvar;
+use loom::sync::{Condvar, atomic};
 
 use super::lock;
 
 pub(crate) use loom::cell::UnsafeCell;
-pub(crate) use loom::sync::atomic::{
-    AtomicBool, AtomicIsize, AtomicU8, AtomicU32, AtomicUsize, fence,
-};
+pub(crate) use loom::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicUsize, fence};
 pub(crate) use loom::sync::{Arc, Mutex, MutexGuard, RwLock};
-pub(crate) use loom::thread::JoinHandle;
+pub(crate) use loom::thread::{JoinHandle, yield_now};
 
 #[cfg(not(crossbeam_loom))]
 compile_error!("without `--cfg crossbeam_loom` loom cannot see the epochs: run `cargo loom`");
@@ -35,32 +33,65 @@ macro_rules! modelled_thread_local {
 }
 pub(crate) use modelled_thread_local as thread_local;
 
-/// An atomic whose stores are swaps. Real memory gives all writes to a word one order. Loom leaves a
-/// store unordered with an exchange that read the value before it, and then lets either one win.
+/// An atomic that makes up for two gaps in loom.
+///
+/// Its stores are swaps. Real memory gives all writes to a word one order, but loom leaves a store
+/// unordered with an exchange that read the value before it, and then lets either one win.
+///
+/// A `SeqCst` write is followed by a fence, since loom treats the ordering itself as `AcqRel`. So a
+/// model notices when such a write is weakened, but not when the load after it is.
 #[derive(Default)]
 pub(crate) struct Coherent<A>(A);
 
-pub(crate) type AtomicU64 = Coherent<loom::sync::atomic::AtomicU64>;
-pub(crate) type AtomicPtr<T> = Coherent<loom::sync::atomic::AtomicPtr<T>>;
+pub(crate) type AtomicU8 = Coherent<atomic::AtomicU8>;
+pub(crate) type AtomicU64 = Coherent<atomic::AtomicU64>;
+pub(crate) type AtomicPtr<T> = Coherent<atomic::AtomicPtr<T>>;
+
+fn written<R>(order: Ordering, result: R) -> R {
+    if order == SeqCst {
+        fence(SeqCst);
+    }
+    result
+}
+
+macro_rules! coherent {
+    ($value:ty $(, $update:ident)*) => {
+        pub(crate) fn new(value: $value) -> Self {
+            Self(value.into())
+        }
+
+        pub(crate) fn store(&self, value: $value, order: Ordering) {
+            written(order, self.swap(value, order));
+        }
+
+        $(pub(crate) fn $update(&self, value: $value, order: Ordering) -> $value {
+            written(order, self.0.$update(value, order))
+        })*
+
+        #[allow(dead_code)]
+        pub(crate) fn compare_exchange(
+            &self,
+            old: $value,
+            new: $value,
+            success: Ordering,
+            failure: Ordering,
+        ) -> Result<$value, $value> {
+            let result = self.0.compare_exchange(old, new, success, failure);
+            result.map(|old| written(success, old))
+        }
+    };
+}
+
+impl AtomicU8 {
+    coherent!(u8);
+}
 
 impl AtomicU64 {
-    pub(crate) fn new(value: u64) -> Self {
-        Self(value.into())
-    }
-
-    pub(crate) fn store(&self, value: u64, order: Ordering) {
-        self.swap(value, order);
-    }
+    coherent!(u64, fetch_add, fetch_or);
 }
 
 impl<T> AtomicPtr<T> {
-    pub(crate) fn new(value: *mut T) -> Self {
-        Self(value.into())
-    }
-
-    pub(crate) fn store(&self, value: *mut T, order: Ordering) {
-        self.swap(value, order);
-    }
+    coherent!(*mut T);
 }
 
 impl<A> Deref for Coherent<A> {

@@ -12,7 +12,7 @@ pub(crate) use std::sync::atomic::{
     AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence,
 };
 pub(crate) use std::sync::{Arc, Mutex, MutexGuard, RwLock};
-pub(crate) use std::thread::JoinHandle;
+pub(crate) use std::thread::{JoinHandle, yield_now};
 pub(crate) use std::thread_local;
 
 pub(crate) use crossbeam_queue::SegQueue as Queue;

@@ -14,40 +14,17 @@
 //!    one [`Ticket`] for each task, and only its holder writes the task's [`Address`].
 //! 5. **The annex** is installed at most once, and is freed with the task.
 
+mod id;
 mod job;
 mod raw;
 mod state;
 mod waiters;
 
-use std::fmt;
-
+pub use id::TaskId;
 pub(crate) use job::{Alarm, Job, Once, Periodic, Progress, Reusable, Unrun};
 pub(crate) use raw::{Claim, Header, Joiner, Label, Task, Ticket};
 pub(crate) use state::{AfterCancel, AfterMove, AfterStart, Ending, Replace, Stop};
 pub(crate) use waiters::{WaiterKey, Waiters};
-
-use crate::shard::Shard;
-
-/// Names a task. No two tasks of one scheduler have the same id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TaskId(u64);
-
-impl TaskId {
-    /// Async timers share one id, which nobody sees.
-    pub(crate) const ALARM: Self = Self(0);
-
-    /// Ids from one shard, and so from one thread, rise with `sequence`. That breaks ties.
-    #[inline]
-    pub(crate) fn new(shard: Shard, sequence: u64) -> Self {
-        Self(sequence << Shard::BITS | shard.index() as u64)
-    }
-}
-
-impl fmt::Display for TaskId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// Where a task is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -8,14 +8,14 @@ use std::mem::{self, ManuallyDrop};
 use std::ops::Deref;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 
 use super::job::{Body, Job, Stage};
 use super::state::{AfterCancel, AfterStart, Dropper, Ending, Refs, State, Stop};
 use super::{Kind, TaskId, Waiters};
-use crate::engine::Home;
+use crate::engine::{Home, HomeRef};
 use crate::ledger::Unit;
-use crate::sync::{self, Arc, AtomicPtr, AtomicU8, Canary, Mutex, UnsafeCell};
+use crate::sync::{self, AtomicPtr, AtomicU8, Canary, Mutex, UnsafeCell};
 use crate::time::Nanos;
 use crate::unwind::{Payload, contain};
 
@@ -29,7 +29,7 @@ pub(crate) struct Raw<B> {
     chunk: AtomicPtr<()>,
     vtable: &'static Vtable,
     id: TaskId,
-    home: Option<Arc<Home>>,
+    home: HomeRef,
     annex: AnnexSlot,
     refs: Refs,
     cell: AtomicU8,
@@ -133,7 +133,7 @@ macro_rules! field {
 
 impl Task {
     #[inline]
-    fn new<J: Job>(job: J, label: Label, home: Option<Arc<Home>>, refs: Refs) -> Self {
+    fn new<J: Job>(job: J, label: Label, home: HomeRef, refs: Refs) -> Self {
         let raw = Box::new(Raw {
             canary: Canary::new(),
             state: State::new(label.deadline),
@@ -180,8 +180,7 @@ impl Task {
     /// The way from a handle to the scheduler.
     #[inline]
     pub(crate) fn home(&self) -> &Home {
-        let home = field!(self, home).as_deref();
-        home.expect("a task with a handle has a home")
+        field!(self, home)
     }
 
     #[inline]
@@ -199,8 +198,8 @@ impl Task {
 
     #[inline]
     pub(crate) fn existing_annex(&self) -> Option<&Annex> {
-        // Acquire, with the exchange in `annex`: the annex is initialised.
-        let annex = field!(self, annex).0.load(Acquire);
+        // It acquires the annex from the exchange in `annex`. SeqCst: see `Engine::cancel`.
+        let annex = field!(self, annex).0.load(SeqCst);
         // SAFETY: rule 5: once installed it lives as long as the task.
         unsafe { annex.as_ref() }
     }
@@ -250,6 +249,20 @@ impl Task {
     }
 }
 
+impl Task {
+    /// # Safety
+    ///
+    /// The caller owns `count` references, this among them, and uses none of them again.
+    #[inline]
+    unsafe fn release(&self, count: u32) {
+        if field!(self, refs).release(count) == Dropper::Caller {
+            let free = field!(self, vtable).free;
+            // SAFETY: rule 1: these were the last references, and the vtable is this task's.
+            unsafe { free(self.0) }
+        }
+    }
+}
+
 impl Clone for Task {
     #[inline]
     fn clone(&self) -> Self {
@@ -261,11 +274,8 @@ impl Clone for Task {
 impl Drop for Task {
     #[inline]
     fn drop(&mut self) {
-        if field!(self, refs).release() == Dropper::Caller {
-            let free = field!(self, vtable).free;
-            // SAFETY: rule 1: this was the last reference, and the vtable is this task's.
-            unsafe { free(self.0) }
-        }
+        // SAFETY: rule 1: this is one reference, and it is not used again.
+        unsafe { self.release(1) }
     }
 }
 
@@ -276,7 +286,7 @@ impl Ticket {
     /// Makes a task that nobody can join.
     #[inline]
     pub(crate) fn detached(job: impl Job, label: Label) -> Self {
-        Self(Task::new(job, label, None, Refs::detached()))
+        Self(Task::new(job, label, HomeRef::NONE, Refs::detached()))
     }
 
     /// Makes a task and its joiner. Only a task with a `home` may be given to a user.
@@ -284,19 +294,19 @@ impl Ticket {
     pub(crate) fn joinable<J: Job>(
         job: J,
         label: Label,
-        home: Option<Arc<Home>>,
+        home: HomeRef,
     ) -> (Self, Joiner<J::Output>) {
         let task = Task::new(job, label, home, Refs::joinable());
         let joiner = Joiner {
-            task: Task(task.0),
+            task: ManuallyDrop::new(Task(task.0)),
             output: PhantomData,
         };
         (Self(task), joiner)
     }
 
     #[inline]
-    pub(crate) fn into_raw(self) -> *mut Header {
-        ManuallyDrop::new(self).as_ptr()
+    pub(crate) fn into_raw(self) -> NonNull<Header> {
+        ManuallyDrop::new(self).0.0
     }
 
     /// # Safety
@@ -363,12 +373,24 @@ impl<'a> Claim<'a> {
 
 /// The one reference to a task that may take its result, a `T` (rule 3).
 pub(crate) struct Joiner<T> {
-    task: Task,
+    task: ManuallyDrop<Task>,
     /// A `T` is only ever moved out, and only a `Send` one is put in.
     output: PhantomData<fn() -> T>,
 }
 
+/// In place of a cell's index: the ticket's reference has passed to the joiner.
+const ADOPTED: u8 = u8::MAX;
+
 impl<T> Joiner<T> {
+    /// Keeps the task's spent ticket, to be dropped with this joiner. That spares an atomic update.
+    #[inline]
+    pub(crate) fn adopt(&self, ticket: Ticket) {
+        assert!(ticket.as_ptr() == self.as_ptr());
+        // Relaxed: only the drop reads it, which comes after this borrow.
+        self.address().cell.store(ADOPTED, Relaxed);
+        mem::forget(ticket);
+    }
+
     pub(crate) fn take_output(&mut self) -> Option<T> {
         if !field!(&self.task, refs).has_output() {
             return None;
@@ -397,12 +419,16 @@ impl<T> Deref for Joiner<T> {
 impl<T> Drop for Joiner<T> {
     #[inline]
     fn drop(&mut self) {
-        if self.state().ending() == Some(Ending::Cancelled) {
-            return;
+        let adopted = self.address().cell.load(Relaxed) == ADOPTED;
+        if adopted || self.state().ending() == Some(Ending::Cancelled) {
+            // SAFETY: rule 1: its own reference and the one that it adopted. There is no result.
+            return unsafe { self.task.release(1 + u32::from(adopted)) };
         }
-        if field!(&self.task, refs).lose_joiner() == Dropper::Caller {
+        // SAFETY: this is the last use of the field. A local is dropped even if `clear` panics.
+        let task = unsafe { ManuallyDrop::take(&mut self.task) };
+        if field!(&task, refs).lose_joiner() == Dropper::Caller {
             // SAFETY: rule 3: the runner came first, and left the result to this side.
-            unsafe { self.task.with_body(|body| body.clear()) }
+            unsafe { task.with_body(|body| body.clear()) }
         }
     }
 }

@@ -11,14 +11,14 @@
 //!          Cancelling ─────────▶ Ended ◀──────┴────────────────╯
 //! ```
 //!
-//! Every change is `AcqRel` and every load `Acquire`, each the partner of the others. So a claim
-//! sees the body as the last claim left it, a run sees what was written before it was armed, and
-//! whoever sees `Ended` sees the metrics and the result.
+//! Every change releases and every load acquires, each the partner of the others. So a claim sees
+//! the body as the last claim left it, a run sees what was written before it was armed, and whoever
+//! sees `Ended` sees the metrics and the result. Transitions are `SeqCst` for `Engine::cancel`.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::{Kind, TaskStatus};
-use crate::sync::{AtomicU32, AtomicU64};
+use crate::sync::{self, AtomicU32, AtomicU64};
 use crate::time::Nanos;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -152,7 +152,7 @@ impl State {
         loop {
             let (next, verdict) = choose(Step::unpack(word));
             let Some(next) = next else { return verdict };
-            match self.0.compare_exchange(word, next.pack(), AcqRel, Acquire) {
+            match self.0.compare_exchange(word, next.pack(), SeqCst, Acquire) {
                 Ok(_) => return verdict,
                 Err(current) => word = current,
             }
@@ -190,6 +190,17 @@ impl State {
         match self.load() {
             Step::Ended(ending) => Some(ending),
             _ => None,
+        }
+    }
+
+    /// Whether the task has ended, after waiting out the few instructions of `Cancelling`. A cancel
+    /// wakes only the waiters that came before its first step.
+    pub(crate) fn has_ended_or_is_about_to(&self) -> bool {
+        loop {
+            match self.load() {
+                Step::Cancelling => sync::yield_now(),
+                step => return matches!(step, Step::Ended(_)),
+            }
         }
     }
 
@@ -309,12 +320,12 @@ impl Refs {
         }
     }
 
-    /// Gives up a reference, and says who frees the task.
+    /// Gives up `count` references, and says who frees the task.
     #[inline]
-    pub(super) fn release(&self) -> Dropper {
-        let is_last = |word| word < 2 * Self::ONE;
+    pub(super) fn release(&self, count: u32) -> Dropper {
+        let are_last = |word| word / Self::ONE == count;
         // Acquire and AcqRel, with each other: every use of the task comes before the free.
-        if is_last(self.0.load(Acquire)) || is_last(self.0.fetch_sub(Self::ONE, AcqRel)) {
+        if are_last(self.0.load(Acquire)) || are_last(self.0.fetch_sub(count * Self::ONE, AcqRel)) {
             Dropper::Caller
         } else {
             Dropper::Other

@@ -33,8 +33,6 @@ pub(crate) struct Hand {
     /// From the latest start to the earliest.
     piles: Vec<Pile>,
     batch: Batch,
-    /// Sealed chunks in which another thread still has a cell claimed.
-    lingering: Vec<Unlinked>,
     reclaimer: Reclaimer,
     scratch: Vec<Ticket>,
 }
@@ -46,7 +44,7 @@ impl Hand {
         let new = old.max(Cursor(now));
         if new.is_in_later_tick_than(old) {
             wheel.cursor.store(new.0.0, Relaxed);
-            // With the fence in `Wheel::insert`: this finds the slot marked, or its filer finds
+            // With `Wheel::insert`: this finds the slot marked, or its filer finds
             // that the cursor has passed.
             fence(SeqCst);
             self.take_spans(wheel, old, |span| new.has_passed(span));
@@ -91,10 +89,7 @@ impl Hand {
         for _ in 0..=released * 4 / chunk::CELLS {
             self.move_chunk(wheel);
         }
-        for chunk in mem::take(&mut self.lingering) {
-            self.retire(wheel, chunk);
-        }
-        self.reclaimer.collect();
+        self.reclaimer.collect(wheel);
         if released == 0 && self.piles.is_empty() {
             self.batch.settle();
         }
@@ -154,9 +149,8 @@ impl Hand {
             .into_iter()
             .flat_map(|pile| pile.chunks)
         {
-            chunk.get().drain(&mut tickets);
-            self.retire(wheel, chunk);
-            self.reclaimer.collect();
+            self.drain(wheel, chunk, &mut tickets);
+            self.reclaimer.collect(wheel);
         }
         tickets
     }
@@ -262,7 +256,7 @@ impl Hand {
 
     /// Takes all of a shard but its inbox. Filing the tickets again packs them densely.
     fn take_shard(&mut self, slots: &Slots, cursor: Cursor) {
-        slots.forget_thinning();
+        slots.forget_holes();
         for span in Level::all().flat_map(|level| cursor.spans(level, slots.occupied(level))) {
             self.take(slots, span.slot(), span.start(), Nanos::ZERO);
         }
@@ -290,8 +284,7 @@ impl Hand {
             self.piles.pop();
         }
         let (shard, mut tickets) = (chunk.get().shard, mem::take(&mut self.scratch));
-        chunk.get().drain(&mut tickets);
-        self.retire(wheel, chunk);
+        self.drain(wheel, chunk, &mut tickets);
         for ticket in tickets.drain(..) {
             earliest = earliest.min(self.refile(wheel, shard, ticket, batch_before));
         }
@@ -299,11 +292,9 @@ impl Hand {
         earliest
     }
 
-    fn retire(&mut self, wheel: &Wheel, chunk: Unlinked) {
-        match wheel.shards[chunk.get().shard].unpublish(chunk) {
-            Ok(chunk) => self.reclaimer.retire(chunk),
-            Err(chunk) => self.lingering.push(chunk),
-        }
+    fn drain(&mut self, wheel: &Wheel, chunk: Unlinked, out: &mut Vec<Ticket>) {
+        wheel.shards[chunk.get().shard].drain(&chunk, out);
+        self.reclaimer.retire(chunk);
     }
 }
 

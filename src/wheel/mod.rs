@@ -5,15 +5,14 @@
 //!
 //! # Access rules
 //!
-//! 1. **A cell** belongs to the thread that claimed it until that thread fills it, and then to the
-//!    thread that empties it until that thread vacates it.
-//! 2. **A filled cell owns a ticket.** Whoever exchanges the pointer for null has the ticket.
-//! 3. **Pointers to a chunk**, in a task's address or a slot's `reuse`, are written only by a thread
-//!    that has one of its cells claimed. The task's is cleared before that cell is vacated.
-//! 4. **A pinned thread** may use a chunk that it finds through a slot or a task until it unpins.
-//! 5. **Only the hand frees a chunk**: after it has left its slot, been sealed, had every cell
-//!    vacated and been cleared from `reuse`, and every thread pinned at that time has unpinned. The
-//!    rest are freed with the wheel, when no thread can be in it.
+//! 1. **A filled cell owns a ticket.** Whoever exchanges the pointer out of it has the ticket.
+//! 2. **A pointer to a chunk** is written to a task's address or a slot's `reuse` only by a pinned
+//!    thread that has seen one of its cells unsealed. Whoever takes a ticket out of a cell, or fails
+//!    to put it in, changes the task's address before it unpins.
+//! 3. **A pinned thread** may use a chunk that it finds through a slot or a task until it unpins.
+//! 4. **Only the hand frees a chunk.** It takes the chunk from its slot and seals every cell. After
+//!    one grace period, rule 2 leaves no pointer to it but `reuse`, which the hand clears. After a
+//!    second, no thread holds one. The rest are freed with the wheel, when no thread can be in it.
 
 mod batch;
 mod chunk;
@@ -22,18 +21,17 @@ mod hand;
 mod reclaim;
 mod slots;
 
-use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use crossbeam_utils::CachePadded;
 
-use self::chunk::Chunk;
+use self::chunk::ChunkRef;
 use self::geometry::{Cursor, Place};
 pub(crate) use self::hand::Hand;
 pub(crate) use self::slots::Density;
 use self::slots::Slots;
 use crate::shard::{Shard, ShardCount, Sharded};
-use crate::sync::{AtomicBool, AtomicIsize, AtomicU64, fence};
+use crate::sync::{AtomicBool, AtomicIsize, AtomicU64};
 use crate::task::{Task, Ticket};
 use crate::time::Nanos;
 
@@ -80,21 +78,20 @@ impl Wheel {
 
     #[inline]
     fn cursor(&self) -> Cursor {
-        Cursor(Nanos(self.cursor.load(Relaxed)))
+        // SeqCst: see `insert`.
+        Cursor(Nanos(self.cursor.load(SeqCst)))
     }
 
-    /// Files `ticket` under `deadline`, and ends with a `SeqCst` fence that callers rely on too.
+    /// Files `ticket` under `deadline`.
+    ///
+    /// Its writes are `SeqCst`, and so are the filer's loads that follow: of the slot's mark, the
+    /// cursor, `next_turn` and the phase. Whoever writes one of those fences before looking through
+    /// the wheel. So either they find the ticket, or the filer finds what they wrote.
     #[inline]
     pub(crate) fn insert(&self, shard: Shard, ticket: Ticket, deadline: Nanos) -> Inserted {
-        let pinned = reclaim::pin();
         let place = self.cursor().place(deadline);
-        let chunk = self.shards[shard].put(place.slot(), ticket, &pinned);
-        // The filer's one fence. Whoever seals the chunk, moves the cursor, changes the task, shuts
-        // down or plans a sleep fences too. Either they find the ticket, or the filer's next loads
-        // find what they did.
-        fence(SeqCst);
-        let passed = matches!(place, Place::Span(span) if self.cursor().has_passed(span));
-        if passed || chunk.is_sealed() {
+        self.shards[shard].put(place.slot(), ticket, &reclaim::pin());
+        if matches!(place, Place::Span(span) if self.cursor().has_passed(span)) {
             Inserted::TooLate
         } else {
             Inserted::InTime(place.attention(deadline))
@@ -106,12 +103,12 @@ impl Wheel {
     #[allow(unsafe_code)]
     pub(crate) fn remove(&self, task: &Task) -> Option<(Ticket, Density)> {
         let _pinned = reclaim::pin();
-        // Acquire, with `Cell::fill`: the chunk is initialised.
-        let pointer = NonNull::new(task.address().chunk.load(Acquire).cast::<Chunk>())?;
-        // SAFETY: rule 4: it was found through a task of this wheel while pinned.
-        let chunk = unsafe { pointer.as_ref() };
-        let (ticket, cell) = chunk.take(task)?;
-        Some((ticket, self.shards[chunk.shard].vacate(pointer, cell)))
+        // Acquire, with `ChunkRef::fill`: the chunk is initialised.
+        let pointer = task.address().chunk.load(Acquire);
+        // SAFETY: rule 3: it was found through a task of this wheel while pinned.
+        let found = unsafe { ChunkRef::new(pointer.cast()) }?;
+        let ticket = found.chunk.take(task)?;
+        Some((ticket, self.shards[found.chunk.shard].note_hole(found)))
     }
 
     /// Tells the hand that a ticket which it may be holding has an earlier deadline now.

@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crossbeam_epoch::{Guard, LocalHandle};
 
-use super::slots::Unreachable;
+use super::Wheel;
+use super::slots::Unlinked;
 use crate::sync::{Arc, AtomicBool, COLLECTOR, scaled, thread_local};
 
 /// How many chunks share a grace period: 32 KiB, which is also the most that is kept while idle.
@@ -27,15 +28,37 @@ pub(super) fn pin() -> Guard {
     (HANDLE.try_with(LocalHandle::pin)).unwrap_or_else(|_| COLLECTOR.register().pin())
 }
 
+/// The two grace periods of wheel rule 4.
+#[derive(Clone, Copy)]
+enum Awaiting {
+    Writers,
+    Readers,
+}
+
 struct Generation {
-    chunks: Vec<Unreachable>,
-    /// Raised once every thread that was pinned when the generation closed has unpinned.
+    chunks: Vec<Unlinked>,
+    awaiting: Awaiting,
+    /// Raised once every thread that was pinned when this grace period began has unpinned.
     expired: Arc<AtomicBool>,
 }
 
 impl Generation {
+    fn begin(chunks: Vec<Unlinked>, awaiting: Awaiting) -> Self {
+        let expired = Arc::new(AtomicBool::new(false));
+        let (flag, guard) = (expired.clone(), pin());
+        // Release: see `has_expired`.
+        guard.defer(move || flag.store(true, Release));
+        // Out of this thread's own bag, since another may turn the wheel next.
+        guard.flush();
+        Self {
+            chunks,
+            awaiting,
+            expired,
+        }
+    }
+
     fn has_expired(&self) -> bool {
-        // Acquire, with the deferred store: those threads' uses of the chunks are over.
+        // Acquire, with the deferred store: what those threads did while pinned is over.
         self.expired.load(Acquire)
     }
 }
@@ -51,42 +74,43 @@ pub(super) enum Garbage {
 
 #[derive(Default)]
 pub(super) struct Reclaimer {
-    open: Vec<Unreachable>,
+    open: Vec<Unlinked>,
     closed: VecDeque<Generation>,
 }
 
 impl Reclaimer {
-    pub(super) fn retire(&mut self, chunk: Unreachable) {
+    /// Takes a chunk that has been drained.
+    pub(super) fn retire(&mut self, chunk: Unlinked) {
         self.open.push(chunk);
-        if self.open.len() < GENERATION {
-            return;
+        if self.open.len() == GENERATION {
+            let chunks = mem::take(&mut self.open);
+            (self.closed).push_back(Generation::begin(chunks, Awaiting::Writers));
         }
-        let expired = Arc::new(AtomicBool::new(false));
-        self.closed.push_back(Generation {
-            chunks: mem::take(&mut self.open),
-            expired: expired.clone(),
-        });
-        let guard = pin();
-        // Release: see `has_expired`.
-        guard.defer(move || expired.store(true, Release));
-        // Out of this thread's own bag, since another may turn the wheel next.
-        guard.flush();
     }
 
-    /// Frees the oldest generation, if it can be.
-    pub(super) fn collect(&mut self) {
-        let Some(oldest) = self.closed.front_mut() else {
-            return;
-        };
-        for _ in 0..FLUSHES {
-            if !oldest.has_expired() {
-                pin().flush();
+    /// Takes the oldest generation through its grace periods, as far as it can go.
+    pub(super) fn collect(&mut self, wheel: &Wheel) {
+        while let Some(oldest) = self.closed.front_mut() {
+            for _ in 0..FLUSHES {
+                if !oldest.has_expired() {
+                    pin().flush();
+                }
             }
-        }
-        if oldest.has_expired() {
-            oldest.chunks.clear();
-            self.closed.pop_front();
-            self.closed.shrink_to(2 * self.closed.len() + GENERATION);
+            match oldest.awaiting {
+                _ if !oldest.has_expired() => return,
+                Awaiting::Writers => {
+                    let chunks = mem::take(&mut oldest.chunks);
+                    for chunk in &chunks {
+                        wheel.shards[chunk.get().shard].unpublish(chunk);
+                    }
+                    self.closed.pop_front();
+                    (self.closed).push_back(Generation::begin(chunks, Awaiting::Readers));
+                }
+                Awaiting::Readers => {
+                    self.closed.pop_front();
+                    return self.closed.shrink_to(2 * self.closed.len() + GENERATION);
+                }
+            }
         }
     }
 

@@ -2,27 +2,26 @@
 
 #![allow(unsafe_code)]
 
+use std::array;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::{array, mem};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use crossbeam_epoch::Guard;
 
-use super::chunk::{CELLS, Cell, Chunk};
+use super::chunk::{CELLS, Chunk, ChunkRef, Filled};
 use super::geometry::{Level, Mask, SlotId};
 use crate::shard::Shard;
-use crate::sync::{self, AtomicPtr, AtomicU64, AtomicUsize, scaled};
+use crate::sync::hint::HintU64;
+use crate::sync::{self, AtomicPtr, AtomicU64, scaled};
 use crate::task::Ticket;
 
-/// A chunk is thin once cancels have left it with this many tickets.
-const THIN: usize = CELLS / 4;
-/// Fewer thin chunks than this, 128 KiB, are not worth a wake-up.
-const MIN_THIN_CHUNKS: usize = scaled(256, 1);
+/// Holes that would fill fewer chunks than this, 128 KiB, are not worth a wake-up.
+const MIN_WASTED_CHUNKS: u64 = scaled(256, 1) as u64;
 
 struct Slot {
     /// The newest chunk.
     head: AtomicPtr<Chunk>,
-    /// A chunk in which a cell was vacated. Filling that first means that timeouts which are
+    /// The chunk that a ticket last left. Filling that first means that timeouts which are
     /// cancelled as fast as they are made keep to the same warm cells, and leave nothing to free.
     reuse: AtomicPtr<Chunk>,
 }
@@ -38,11 +37,12 @@ pub(crate) enum Density {
 #[repr(C)]
 pub(super) struct Slots {
     occupied: [AtomicU64; SlotId::COUNT.div_ceil(64)],
-    /// How many chunks are in the slots, and how many times one of them has become thin.
-    chunks: AtomicUsize,
-    thinned: AtomicUsize,
     shard: Shard,
     slots: Box<[Slot]>,
+    /// How many chunks have been linked and not drained.
+    chunks: AtomicU64,
+    /// Cells that tickets have left since the last repacking, and that none has filled again.
+    holes: HintU64,
 }
 
 impl Slots {
@@ -53,8 +53,8 @@ impl Slots {
         };
         Self {
             occupied: array::from_fn(|_| AtomicU64::new(0)),
-            chunks: AtomicUsize::new(0),
-            thinned: AtomicUsize::new(0),
+            chunks: AtomicU64::new(0),
+            holes: HintU64::default(),
             shard,
             slots: (0..SlotId::COUNT).map(empty).collect(),
         }
@@ -68,7 +68,8 @@ impl Slots {
     #[inline]
     pub(super) fn is_occupied(&self, slot: SlotId) -> bool {
         let (word, bit) = self.occupancy_bit(slot);
-        word.load(Relaxed) & bit != 0
+        // SeqCst: see `Wheel::insert`.
+        word.load(SeqCst) & bit != 0
     }
 
     /// Which of `level`'s slots may hold tickets.
@@ -81,90 +82,84 @@ impl Slots {
         words.iter().rev().fold(0, join) >> (first % 64) & all
     }
 
-    /// Publishes `ticket` in slot `id`, and returns the chunk that holds it.
+    /// Publishes `ticket` in slot `id`.
     #[inline]
-    pub(super) fn put<'a>(&'a self, id: SlotId, ticket: Ticket, _pinned: &'a Guard) -> &'a Chunk {
+    pub(super) fn put(&self, id: SlotId, ticket: Ticket, pinned: &Guard) {
         let slot = &self.slots[id.index()];
-        let claim_in = |source: &AtomicPtr<Chunk>| {
-            // Acquire, with `link` and `vacate`: the chunk is initialised.
-            let pointer = NonNull::new(source.load(Acquire))?;
-            // SAFETY: wheel rule 4: it was found in a slot while this thread is pinned.
-            Some((pointer, unsafe { pointer.as_ref() }.claim()?))
+        let fill = |source: &AtomicPtr<Chunk>, ticket| match load(source, pinned) {
+            Some(chunk) => chunk.fill(ticket),
+            None => Err(ticket),
         };
-        let (pointer, cell) = claim_in(&slot.reuse)
-            .or_else(|| claim_in(&slot.head))
-            .unwrap_or_else(|| self.link(id, _pinned));
-        let chunk = cell.chunk;
-        cell.fill(pointer, ticket);
+        match fill(&slot.reuse, ticket).or_else(|ticket| fill(&slot.head, ticket)) {
+            Ok(Filled::Hole) => self.holes.set(self.holes.get().saturating_sub(1)),
+            Ok(Filled::Fresh) => {}
+            Err(ticket) => self.put_in_new_chunk(id, ticket, pinned),
+        }
         // Every filer checks, because the one that linked the chunk may have been preempted.
         if !self.is_occupied(id) {
             let (word, bit) = self.occupancy_bit(id);
-            // Release, with `take`: whoever clears this mark finds the chunk.
-            word.fetch_or(bit, Release);
+            // It releases the chunk to whoever clears this mark, and is a write of `Wheel::insert`.
+            word.fetch_or(bit, SeqCst);
         }
-        chunk
     }
 
     #[cold]
-    fn link<'a>(&'a self, id: SlotId, _pinned: &'a Guard) -> (NonNull<Chunk>, Cell<'a>) {
-        let pointer = NonNull::from(Box::leak(Chunk::new(self.shard, id)));
-        // SAFETY: wheel rule 4: this thread is pinned since before the chunk was made.
-        let chunk = unsafe { pointer.as_ref() };
-        let push = |older| {
-            chunk.next.store(older, Relaxed);
-            Some(pointer.as_ptr())
-        };
-        // Release publishes the chunk. Acquire, with `take`: a mark that it cleared is seen clear.
-        let _ = (self.slots[id.index()].head).fetch_update(AcqRel, Relaxed, push);
-        self.chunks.fetch_add(1, Relaxed);
-        // SAFETY: this is the chunk's maker.
-        (pointer, unsafe { chunk.first_cell() })
+    fn put_in_new_chunk(&self, id: SlotId, mut ticket: Ticket, _pinned: &Guard) {
+        loop {
+            let pointer = Box::into_raw(Chunk::new(self.shard, id));
+            // SAFETY: wheel rule 3: this thread is pinned since before the chunk was made.
+            let new = unsafe { ChunkRef::new(pointer) }.expect("a box is not null");
+            self.chunks.fetch_add(1, Relaxed);
+            let push = |older| {
+                new.chunk.next.store(older, Relaxed);
+                Some(pointer)
+            };
+            // Release publishes the chunk. Acquire, with `take`: a mark that it cleared is seen so.
+            let _ = (self.slots[id.index()].head).fetch_update(AcqRel, Relaxed, push);
+            match new.fill(ticket) {
+                Ok(_) => return,
+                // Other threads have filled it already, or the hand has drained it.
+                Err(unplaced) => ticket = unplaced,
+            }
+        }
     }
 
-    /// Gives back a cell whose ticket was taken out by itself. `pointer` is to the cell's chunk.
+    /// Offers the cell that a ticket has just left to the slot's next one.
     #[inline]
-    pub(super) fn vacate(&self, pointer: NonNull<Chunk>, cell: Cell<'_>) -> Density {
-        let slot = &self.slots[cell.chunk.slot.index()];
-        if slot.head.load(Relaxed) == pointer.as_ptr() {
-            cell.vacate();
-            return Density::Fine;
-        }
-        // Wheel rule 3: while the cell is still claimed. Release: see `put`.
-        slot.reuse.store(pointer.as_ptr(), Release);
-        if cell.vacate() != THIN {
-            return Density::Fine;
-        }
-        self.thinned.fetch_add(1, Relaxed);
+    pub(super) fn note_hole(&self, chunk: ChunkRef<'_>) -> Density {
+        let slot = &self.slots[chunk.chunk.slot.index()];
+        // Wheel rule 2: the cell was not sealed. Release: see `load`.
+        slot.reuse.store(chunk.pointer.as_ptr(), Release);
+        self.holes.set(self.holes.get() + 1);
         self.density()
     }
 
     /// Whether every ticket has left slot `id`, as far as a look at its newest chunks can tell.
-    pub(super) fn is_abandoned(&self, id: SlotId, _pinned: &Guard) -> bool {
-        // Acquire, with `link`: this chunk and those behind it are initialised.
-        let mut next = self.slots[id.index()].head.load(Acquire);
-        for _ in 0..=MIN_THIN_CHUNKS {
-            // SAFETY: wheel rule 4: it was in the slot while this thread is pinned.
-            match unsafe { next.as_ref() } {
+    pub(super) fn is_abandoned(&self, id: SlotId, pinned: &Guard) -> bool {
+        let mut next = &self.slots[id.index()].head;
+        for _ in 0..=MIN_WASTED_CHUNKS {
+            match load(next, pinned) {
                 None => return true,
-                Some(chunk) if chunk.is_vacant() => next = chunk.next.load(Relaxed),
+                Some(found) if found.chunk.is_vacant() => next = &found.chunk.next,
                 Some(_) => break,
             }
         }
         false
     }
 
-    /// Sparse when half of the chunks are thin, so that the cancels pay for the repacking.
+    /// Sparse when half of the cells are holes, so that the cancels pay for the repacking.
+    #[inline]
     pub(super) fn density(&self) -> Density {
-        let thinned = self.thinned.load(Relaxed);
-        if thinned >= MIN_THIN_CHUNKS && thinned >= self.chunks.load(Relaxed) / 2 {
+        let wasted = self.holes.get() / CELLS as u64;
+        if wasted >= MIN_WASTED_CHUNKS && wasted >= self.chunks.load(Relaxed) / 2 {
             Density::Sparse
         } else {
             Density::Fine
         }
     }
 
-    pub(super) fn forget_thinning(&self) {
-        self.thinned.store(0, Relaxed);
+    pub(super) fn forget_holes(&self) {
+        self.holes.set(0);
     }
 
     /// Unlinks every chunk of slot `id`.
@@ -176,16 +171,25 @@ impl Slots {
         Chain(self.slots[id.index()].head.swap(ptr::null_mut(), AcqRel))
     }
 
-    /// Removes the last way to find a spent chunk, or gives it back if it is not yet spent.
-    pub(super) fn unpublish(&self, chunk: Unlinked) -> Result<Unreachable, Unlinked> {
-        if !chunk.get().is_spent() {
-            return Err(chunk);
-        }
+    /// Seals `chunk`, and moves its tickets to `out`.
+    pub(super) fn drain(&self, chunk: &Unlinked, out: &mut Vec<Ticket>) {
+        chunk.get().drain(out);
+        self.chunks.fetch_sub(1, Relaxed);
+    }
+
+    /// Clears the slot's last pointer to a drained chunk (wheel rule 4).
+    pub(super) fn unpublish(&self, chunk: &Unlinked) {
         let reuse = &self.slots[chunk.get().slot.index()].reuse;
         let _ = reuse.compare_exchange(chunk.0.as_ptr(), ptr::null_mut(), Relaxed, Relaxed);
-        self.chunks.fetch_sub(1, Relaxed);
-        Ok(Unreachable(chunk))
     }
+}
+
+/// Follows a pointer that is in a slot, or in a chunk that is in a slot.
+#[inline]
+fn load<'a>(source: &AtomicPtr<Chunk>, _pinned: &'a Guard) -> Option<ChunkRef<'a>> {
+    // SAFETY: wheel rule 3: it is found through a slot while this thread is pinned.
+    // Acquire, with the stores of `head` and `reuse`: the chunk is initialised.
+    unsafe { ChunkRef::new(source.load(Acquire)) }
 }
 
 impl Drop for Slots {
@@ -219,13 +223,14 @@ impl Iterator for Chain {
 }
 
 impl Drop for Chain {
+    /// Only with the whole wheel is a chain dropped that is not empty.
     fn drop(&mut self) {
-        self.for_each(drop);
+        self.for_each(|chunk| chunk.get().drain(&mut Vec::new()));
     }
 }
 
-/// A chunk that has left its slot. Other threads may still be using it, so it is dropped only as
-/// an [`Unreachable`] whose grace period is over, or with the whole wheel (wheel rule 5).
+/// A chunk that has left its slot. Other threads may still be using it, so it is dropped only by the
+/// reclaimer or with the whole wheel (wheel rule 4).
 pub(super) struct Unlinked(NonNull<Chunk>);
 
 // SAFETY: as for `Chain`.
@@ -233,20 +238,14 @@ unsafe impl Send for Unlinked {}
 
 impl Unlinked {
     pub(super) fn get(&self) -> &Chunk {
-        // SAFETY: wheel rule 5: only dropping this value frees the chunk.
+        // SAFETY: wheel rule 4: only dropping this value frees the chunk.
         unsafe { self.0.as_ref() }
     }
 }
 
 impl Drop for Unlinked {
     fn drop(&mut self) {
-        self.get().drain(&mut Vec::new());
-        // SAFETY: wheel rule 5: no other thread can be using it, and `link` made it as a box.
+        // SAFETY: wheel rule 4: no other thread can be using it, and it was made as a box.
         sync::free(unsafe { Box::from_raw(self.0.as_ptr()) });
     }
 }
-
-/// A chunk that only threads which are already pinned can still be using.
-pub(super) struct Unreachable(#[expect(dead_code, reason = "held to be dropped")] Unlinked);
-
-const _: () = assert!(mem::size_of::<Chunk>() <= scaled(504, usize::MAX));

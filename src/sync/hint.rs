@@ -1,0 +1,26 @@
+//! Numbers that any thread updates with a plain load and store, at a twentieth of the cost of an
+//! atomic update. Two updates at once may lose one, so nothing but speed and space may rest on them.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+macro_rules! hint {
+    ($name:ident, $atomic:ident, $number:ty) => {
+        #[derive(Default)]
+        pub(crate) struct $name(super::$atomic);
+
+        impl $name {
+            #[inline]
+            pub(crate) fn get(&self) -> $number {
+                self.0.load(Relaxed)
+            }
+
+            #[inline]
+            pub(crate) fn set(&self, value: $number) {
+                self.0.store(value, Relaxed);
+            }
+        }
+    };
+}
+
+hint!(HintU8, AtomicU8, u8);
+hint!(HintU64, AtomicU64, u64);
