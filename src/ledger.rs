@@ -190,6 +190,11 @@ impl Ledger {
         }
     }
 
+    /// Whether any shard refuses tasks yet.
+    pub(crate) fn is_closed(&self) -> bool {
+        (self.0.iter()).any(|account| account.intake.entered.load(Relaxed) >= CLOSED)
+    }
+
     /// Whether the ledger is closed and every task has left.
     pub(crate) fn is_settled(&self) -> bool {
         // Acquire: see `leave`.

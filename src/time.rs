@@ -25,7 +25,10 @@ impl Nanos {
     }
 
     pub(crate) fn before(self, lead: Duration) -> Self {
-        Self(u128::from(self.0).saturating_sub(lead.as_nanos()) as u64)
+        match self.is_never() {
+            true => self,
+            false => Self(u128::from(self.0).saturating_sub(lead.as_nanos()) as u64),
+        }
     }
 
     /// The time from `earlier` to this, or zero.
@@ -128,5 +131,17 @@ impl When {
             Self::After(delay) => now.after(delay),
             Self::At(instant) => origin.nanos(instant),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Otherwise an endless `spin` would keep a worker busy with nothing scheduled.
+    #[test]
+    fn no_lead_brings_never_closer() {
+        assert_eq!(Nanos::NEVER.before(Duration::MAX), Nanos::NEVER);
+        assert_eq!(Nanos::LAST.before(Duration::MAX), Nanos::ZERO);
     }
 }

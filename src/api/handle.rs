@@ -217,7 +217,7 @@ impl Handle {
 
     /// Whether the scheduler refuses new tasks.
     pub fn is_shutdown(&self) -> bool {
-        self.engine().phase() != Phase::Running
+        self.engine().is_shutdown()
     }
 
     /// Whether the scheduler has been shut down, every task has ended and

@@ -81,7 +81,7 @@ impl Engine {
     fn unfile(&self, cancelled: &Task, dispose: impl FnOnce(Ticket)) {
         match self.recover_ticket(cancelled) {
             Some(ticket) => dispose(ticket),
-            None => self.wheel.note_stray_cancel(),
+            None => self.wheel.note_stray_cancel(cancelled),
         }
     }
 

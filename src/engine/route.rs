@@ -32,6 +32,11 @@ impl Engine {
         }
     }
 
+    /// Whether `task` waits, and its deadline has come.
+    pub(crate) fn is_due(&self, task: &Task) -> bool {
+        (task.state().deadline()).is_some_and(|deadline| deadline <= self.clock.now())
+    }
+
     pub(crate) fn refile(&self, ticket: Ticket) {
         let task = Task::clone(&ticket);
         self.file(ticket, &task);

@@ -76,18 +76,33 @@ impl Engine {
         unstarted
     }
 
-    /// Cancels everything in the workers' queue, because no worker can be started.
+    /// Cancels the due tasks in the workers' queue, because no worker can be started. A `Timer` has
+    /// no handle to tell, so until shutdown it waits on.
     pub(crate) fn abandon_queue(&self) {
-        let tickets = self.sift_queue(|_| Continue(Sift::Take));
-        self.cancel_all(&tickets, Ending::Abandoned, OneShots::Dropped);
+        let waits_on = |task: &Task| task.kind() == Kind::Reusable && !self.is_shutdown();
+        let taken = self.sift_queue(|ticket| match self.is_due(ticket) && waits_on(ticket) {
+            true => Continue(Sift::Keep),
+            false => Continue(Sift::Take),
+        });
+        let (due, others): (Vec<_>, Vec<_>) =
+            (taken.into_iter()).partition(|ticket| self.is_due(ticket) && !waits_on(ticket));
+        others.into_iter().for_each(|ticket| self.refile(ticket));
+        self.cancel_all(&due, Ending::Abandoned, OneShots::Dropped);
+    }
+
+    pub(crate) fn is_shutdown(&self) -> bool {
+        self.ledger.is_closed()
     }
 
     /// Enters `phase`, and takes out the tickets of the tasks that it does not keep.
     fn close(&self, phase: Phase) -> Vec<Ticket> {
+        // Before the lock, which a flood of submissions can keep busy.
+        self.ledger.close();
         // Under the lock, so that a second shutdown cannot take tasks that this one should return.
         let mut turn = self.turn();
-        self.phase.raise(phase);
-        self.ledger.close();
+        if self.phase.raise(phase) >= phase && phase < Phase::Stopped {
+            return Vec::new();
+        }
         // With the fences of filing, queueing and leaving: this finds their ticket or their exit,
         // or they find the new phase.
         fence(SeqCst);
@@ -145,7 +160,7 @@ impl Engine {
         let mut claims = Vec::with_capacity(tickets.len());
         for ticket in tickets {
             let AfterCancel::End(mut claim, deadline) = ticket.cancel() else {
-                self.wheel.forget_stray_cancel();
+                self.wheel.forget_stray_cancel(ticket);
                 continue;
             };
             self.record_cancel(ticket, ending);

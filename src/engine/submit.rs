@@ -101,14 +101,7 @@ impl Home {
         if engine.phase() != Phase::Running {
             return Err(Refusal::Closed);
         }
-        // A cancelled task stays in the workers' queue until a worker gets there. Delayed tasks can
-        // add to those too, once they are due, so they have a limit as well.
-        let limit = engine.settings.capacity.max(MIN_STRAY_LIMIT);
-        let limit = match way {
-            Way::Queue => limit,
-            _ => limit.saturating_mul(2),
-        };
-        if engine.wheel.stray_cancels() > limit {
+        if engine.is_clogged(way) {
             return Err(Refusal::Full);
         }
         Ok((Some(engine.ledger.enter(self.shard)?), way))
@@ -130,14 +123,20 @@ impl Home {
             WhenFull::Discard if manner != Manner::Reusable => {
                 self.enter_without_unit(Way::Discard)
             }
-            WhenFull::DiscardOldest => loop {
-                let discarded = engine.discard_oldest();
-                match self.enter(way) {
-                    // Another submitter took the room.
-                    Err(Refusal::Full) if discarded.is_some() => {}
-                    entered => break entered,
+            WhenFull::DiscardOldest => {
+                if engine.is_clogged(way) {
+                    engine.sweep_queue();
                 }
-            },
+                loop {
+                    // Again after each discard, since another submitter may take the room.
+                    match self.enter(way) {
+                        Err(Refusal::Full) if engine.make_room(way).is_some() => {}
+                        // A worker may have emptied the queue just now.
+                        Err(Refusal::Full) => break self.enter(way),
+                        entered => break entered,
+                    }
+                }
+            }
             _ => Err(Refusal::Full),
         }
     }
@@ -177,22 +176,42 @@ impl Engine {
         Some(ticket.id())
     }
 
-    /// Discards the first one-shot in the workers' queue, and clears out the cancelled before it.
-    fn discard_oldest(&self) -> Option<TaskId> {
-        let now = self.clock.now();
-        let is_victim = |ticket: &Ticket| {
-            let deadline = ticket.state().deadline();
-            ticket.kind() == Kind::Once && deadline.is_some_and(|deadline| deadline <= now)
+    /// Whether too many cancelled tasks wait in the workers' queue for a worker to get to them.
+    /// Delayed tasks can add to those too, once they are due, so they have a limit as well.
+    #[inline]
+    fn is_clogged(&self, way: Way) -> bool {
+        let limit = self.settings.capacity.max(MIN_STRAY_LIMIT);
+        let limit = match way {
+            Way::Queue => limit,
+            _ => limit.saturating_mul(2),
         };
-        let taken = self.sift_queue(|ticket| match ticket.state().deadline() {
-            _ if is_victim(ticket) => Break(Sift::Take),
-            Some(deadline) if deadline <= now => Continue(Sift::Keep),
-            _ => Continue(Sift::Take),
+        self.wheel.stray_cancels() > limit
+    }
+
+    /// Takes the tasks that were cancelled or moved later out of the workers' queue.
+    fn sweep_queue(&self) {
+        let stale = self.sift_queue(|ticket| match self.is_due(ticket) {
+            true => Continue(Sift::Keep),
+            false => Continue(Sift::Take),
+        });
+        stale.into_iter().for_each(|ticket| self.refile(ticket));
+    }
+
+    /// Discards the first one-shot in the workers' queue, unless that would not help.
+    fn make_room(&self, way: Way) -> Option<TaskId> {
+        if self.is_clogged(way) {
+            return None;
+        }
+        let is_victim = |ticket: &Ticket| ticket.kind() == Kind::Once && self.is_due(ticket);
+        let taken = self.sift_queue(|ticket| match self.is_due(ticket) {
+            true if ticket.kind() == Kind::Once => Break(Sift::Take),
+            true => Continue(Sift::Keep),
+            false => Continue(Sift::Take),
         });
         let mut discarded = None;
         for ticket in taken {
-            match is_victim(&ticket) {
-                true => discarded = discarded.or(self.discard(ticket)),
+            match discarded.is_none() && is_victim(&ticket) {
+                true => discarded = self.discard(ticket),
                 false => self.refile(ticket),
             }
         }

@@ -345,7 +345,8 @@ impl Builder {
     /// Builds a scheduler with no threads, for an application's own event loop.
     ///
     /// `wake` is called, on any thread, when the time that [`Driver::next_wake`] last gave has
-    /// become too late. It may also be called for nothing.
+    /// become too late. It may also be called for nothing, and from inside `next_wake` and
+    /// [`run_due`](Driver::run_due), so it must not wait for the loop.
     ///
     /// # Errors
     ///

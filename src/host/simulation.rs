@@ -220,10 +220,11 @@ impl Simulation {
             fire_due(engine);
             if run_next(engine) {
                 runs += 1;
-            } else if engine.next_turn() <= end {
-                engine.clock.skip_to(engine.next_turn());
-            } else {
-                engine.clock.skip_to(end);
+                continue;
+            }
+            let next_turn = engine.next_turn();
+            engine.clock.skip_to(next_turn.min(end));
+            if next_turn > end {
                 return runs;
             }
         }
@@ -255,12 +256,9 @@ fn run_next(engine: &Engine) -> bool {
 
 /// The deadline of the task that `run_next` would run.
 fn first_queued(engine: &Engine) -> Option<Nanos> {
-    let (now, mut first) = (engine.clock.now(), None);
+    let mut first = None;
     let stale = engine.sift_queue(|ticket| {
-        first = ticket
-            .state()
-            .deadline()
-            .filter(|&deadline| deadline <= now);
+        first = ticket.state().deadline().filter(|_| engine.is_due(ticket));
         first.map_or(Continue(Sift::Take), |_| Break(Sift::Keep))
     });
     stale.into_iter().for_each(|ticket| engine.refile(ticket));

@@ -9,8 +9,8 @@
 //! ```
 //!
 //! One of the fences comes first, so the ticket is seen by one side or the other. A waker moves a
-//! worker from its bench to the searchers itself, and then leaves a permit on that bench. Which of
-//! the bench's workers takes the permit does not matter. The models are in
+//! worker from its bench to the searchers itself, and then leaves a permit on that bench. Any of
+//! the bench's workers may take the permit. The models are in
 //! `loom-tests/models/pool.rs`.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -138,19 +138,20 @@ impl Idle {
     }
 
     /// Returns as a searcher, when woken or at `limit`.
-    pub(super) fn wait(&self, bench: Bench, mut limit: Option<Instant>) {
+    pub(super) fn wait(&self, bench: Bench, limit: Option<Instant>) {
         let permits = self.permits(bench);
         let take_one = |count: u32| count.checked_sub(1);
         // Acquire, with `wake`: this worker sees what it was woken for.
         while (permits.word.fetch_update(Acquire, Relaxed, take_one)).is_err() {
-            if limit.is_some_and(|limit| limit <= sync::now()) {
-                if self.update(|now| now.rising_from(bench)).is_taken(bench) {
-                    return;
-                }
-                // A waker has counted this worker as a searcher, and its permit is on the way.
-                limit = None;
+            if limit.is_none_or(|limit| sync::now() < limit) {
+                permits.wait(limit);
+            } else if self.update(|now| now.rising_from(bench)).is_taken(bench) {
+                return;
+            } else {
+                // A waker has counted this worker as a searcher. Its permit is on the way, but a
+                // worker that sits down may take it, and leave this one the seat.
+                sync::yield_now();
             }
-            permits.wait(limit);
         }
     }
 
@@ -190,5 +191,33 @@ impl Idle {
         for bench in [Bench::Watch, Bench::Sleep] {
             (0..count(before, bench)).for_each(|_| self.leave_permit(bench));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, mpsc};
+    use std::thread;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_worker_whose_permit_goes_to_another_keeps_its_limit() {
+        let idle = Arc::new(Idle::new(Futex::timed()));
+        idle.start_searching();
+        let bench = idle.sit();
+        // The first half of a wake-up. A second worker will sit down and take the permit.
+        idle.update(|now| now.rising_from(bench));
+
+        let (waiter, (done, returned)) = (idle.clone(), mpsc::channel());
+        thread::spawn(move || {
+            waiter.wait(bench, Some(Instant::now()));
+            done.send(())
+        });
+        assert!(returned.recv_timeout(Duration::from_millis(50)).is_err());
+        idle.start_searching();
+        assert!(idle.sit() == bench);
+        assert!(returned.recv_timeout(Duration::from_secs(30)).is_ok());
     }
 }

@@ -29,7 +29,7 @@ use crate::unwind::Payload;
 pub(crate) const MAX_WORKERS: usize = 4096;
 
 /// How long after a deadline the timer thread checks that a worker has seen to it. It is above the
-/// time that a worker takes to wake, and it is the most that a slow task delays the next one.
+/// time that a worker takes to wake. A slow task on the watcher delays the next by this and a wake-up.
 const GRACE: Duration = Duration::from_nanos(scaled(200_000, 1) as u64);
 
 pub(crate) type Factory = dyn Fn(ThreadSpec) -> io::Result<JoinHandle<()>> + Send + Sync;
@@ -52,12 +52,18 @@ pub(crate) fn check_workers(count: usize) -> Result<(), ConfigError> {
     }
 }
 
+fn spec_not_run() -> io::Error {
+    io::Error::other("the thread factory did not run its ThreadSpec")
+}
+
 #[derive(Default)]
 struct Roster {
     /// Indexes below the highest that was ever used, and whose workers have left.
     vacant: BTreeSet<usize>,
     /// Workers that have a seat and have not begun to search.
     starting: usize,
+    /// How many seats were given up before that.
+    forfeited: usize,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -115,8 +121,7 @@ impl Pool {
             .map_err(ConfigError::Spawn)?;
         self.fill(engine)?;
         if engine.phase() != Phase::Running {
-            let cause = io::Error::other("the thread factory did not run its ThreadSpec");
-            return Err(ConfigError::Spawn(cause));
+            return Err(ConfigError::Spawn(spec_not_run()));
         }
         Ok(())
     }
@@ -178,8 +183,13 @@ impl Pool {
         let live = self.live.fetch_add(1, Relaxed);
         let index = roster.vacant.pop_first().unwrap_or(live);
         roster.starting += 1;
+        let forfeited = roster.forfeited;
         drop(roster);
-        self.spawn(engine, ThreadSpec::worker(engine, index))
+        self.spawn(engine, ThreadSpec::worker(engine, index))?;
+        match lock(&self.roster).forfeited == forfeited || engine.phase() >= Phase::Stopped {
+            true => Ok(()),
+            false => Err(spec_not_run()),
+        }
     }
 
     fn spawn(&self, engine: &Engine, spec: ThreadSpec) -> io::Result<()> {

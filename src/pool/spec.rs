@@ -123,6 +123,7 @@ impl Seat {
         }
         if let Post::Starting(_) = self.post {
             roster.starting -= 1;
+            roster.forfeited += 1;
             pool.failing.store(true, Relaxed);
         }
         roster.vacant.insert(index);

@@ -14,7 +14,7 @@ pub(crate) use model::*;
 
 use std::sync::PoisonError;
 
-/// Locks `mutex`. No lock in this crate is held across a user's code, so poison means nothing.
+/// Locks `mutex`. No panic of a user's unwinds through a held mutex, so poison means nothing.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

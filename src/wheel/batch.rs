@@ -40,9 +40,12 @@ impl Batch {
     }
 
     pub(super) fn earliest(&self) -> Option<Nanos> {
-        let settled = self.entries[..self.sorted].last();
-        let settled = settled.map(|entry| entry.deadline);
+        let settled = self.head().map(|entry| entry.deadline);
         settled.into_iter().chain(self.earliest_arrival).min()
+    }
+
+    fn head(&self) -> Option<&Entry> {
+        self.entries[..self.sorted].last()
     }
 
     /// Sorts the arrivals in, without touching the entries that are later than all of them.
@@ -62,13 +65,16 @@ impl Batch {
         &mut self,
         wanted: impl FnOnce(Nanos, &Ticket) -> bool,
     ) -> Option<(Nanos, Ticket)> {
-        self.settle();
-        let last = self.entries.last()?;
-        if !wanted(last.deadline, &last.ticket) {
+        // Later arrivals can wait. Sorting each one in would move a whole burst every time.
+        if self.earliest_arrival == self.earliest() {
+            self.settle();
+        }
+        let head = self.head()?;
+        if !wanted(head.deadline, &head.ticket) {
             return None;
         }
-        let entry = self.entries.pop()?;
         self.sorted -= 1;
+        let entry = self.entries.swap_remove(self.sorted);
         if self.entries.is_empty() {
             self.entries.shrink_to(KEPT_ROOM);
         }
@@ -78,5 +84,39 @@ impl Batch {
     pub(super) fn take_all(&mut self) -> impl Iterator<Item = Ticket> + use<> {
         let entries = std::mem::take(self).entries;
         entries.into_iter().map(|entry| entry.ticket)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::task::{Label, Once};
+
+    fn push(batch: &mut Batch, deadline: u64) {
+        let label = Label {
+            id: TaskId::next(),
+            deadline: Nanos(deadline),
+            unit: None,
+        };
+        batch.push(label.deadline, Ticket::detached(Once::new(|| ()), label));
+    }
+
+    fn pop(batch: &mut Batch) -> Option<u64> {
+        batch.pop_if(|_, _| true).map(|(deadline, _)| deadline.0)
+    }
+
+    /// Sorting in each later arrival would move the whole burst each time.
+    #[test]
+    fn later_arrivals_wait_unsorted_behind_a_burst() {
+        let mut batch = Batch::default();
+        (0..4).for_each(|_| push(&mut batch, 10));
+        assert_eq!(pop(&mut batch), Some(10));
+        push(&mut batch, 30);
+        push(&mut batch, 20);
+        assert_eq!((pop(&mut batch), batch.sorted), (Some(10), 2));
+
+        push(&mut batch, 5);
+        let rest = Vec::from_iter(std::iter::from_fn(|| pop(&mut batch)));
+        assert_eq!(rest, [5, 10, 10, 20, 30]);
     }
 }

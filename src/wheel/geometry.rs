@@ -176,8 +176,8 @@ impl Cursor {
         std::iter::from_fn(move || {
             let offset = (ahead != 0).then(|| ahead.trailing_zeros())?;
             ahead &= ahead - 1;
-            let number = (first + u64::from(offset)).min(last);
-            Some(Span { level, number })
+            let number = first + u64::from(offset);
+            (number <= last).then_some(Span { level, number })
         })
     }
 }
@@ -194,6 +194,17 @@ mod tests {
             let time = (bits >> size >> edge << edge).saturating_add_signed(nudge);
             time.min(Nanos::LAST.0)
         })
+    }
+
+    /// A span that the cursor could never pass would be taken over and over.
+    #[test]
+    fn a_stale_mark_at_the_end_of_time_names_no_span_twice() {
+        for level in Level::all() {
+            for span in Cursor(Nanos::LAST).spans(level, Mask::MAX << 8) {
+                let offset = span.slot().index() - level.first_slot().index();
+                assert!(offset >= 8, "{span:?} is not marked");
+            }
+        }
     }
 
     proptest! {

@@ -32,7 +32,7 @@ pub(crate) use self::slots::Density;
 use self::slots::Slots;
 use crate::shard::{Shard, ShardCount, Sharded};
 use crate::sync::{AtomicBool, AtomicIsize, AtomicU64};
-use crate::task::{Task, Ticket};
+use crate::task::{Kind, Task, Ticket};
 use crate::time::Nanos;
 
 #[must_use = "a ticket that the hand will not find must be taken back"]
@@ -119,18 +119,24 @@ impl Wheel {
     }
 
     /// Counts a cancelled task whose ticket someone else will [`discard`](Self::discard).
-    pub(crate) fn note_stray_cancel(&self) {
-        self.strays.cancelled.fetch_add(1, Relaxed);
+    pub(crate) fn note_stray_cancel(&self, task: &Task) {
+        self.count_stray(task, 1);
     }
 
-    pub(crate) fn forget_stray_cancel(&self) {
-        self.strays.cancelled.fetch_sub(1, Relaxed);
+    pub(crate) fn forget_stray_cancel(&self, task: &Task) {
+        self.count_stray(task, -1);
+    }
+
+    fn count_stray(&self, task: &Task, change: isize) {
+        // An async timer never waits for a worker, so it cannot pile up behind one.
+        if task.kind() != Kind::Alarm {
+            self.strays.cancelled.fetch_add(change, Relaxed);
+        }
     }
 
     /// Drops the ticket of a task that another thread cancelled.
     pub(crate) fn discard(&self, ticket: Ticket) {
-        self.forget_stray_cancel();
-        drop(ticket);
+        self.forget_stray_cancel(&ticket);
     }
 
     #[inline]

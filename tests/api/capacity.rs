@@ -1,6 +1,8 @@
 //! Promise 8: capacity, and what each `WhenFull` policy does at the limit.
 
 use std::ops::ControlFlow;
+use std::pin::Pin;
+use std::task::{Context, Waker};
 use std::thread;
 
 use tourbillon::{Builder, Handle, RejectReason, Repeat, Simulation, TaskStatus, WhenFull};
@@ -367,6 +369,33 @@ fn cancelled_tasks_that_came_due_cannot_pile_up_either() {
         eventually(|| scheduler.schedule(HOUR, || ()).is_ok());
         eventually(|| scheduler.submit(|| ()).is_ok());
     }
+}
+
+#[test]
+fn discard_oldest_sweeps_out_cancelled_tasks_before_it_cancels_any() {
+    let mut sim = simulation(100, WhenFull::DiscardOldest);
+    for _ in 0..10 {
+        sim.execute(|| ()).unwrap();
+    }
+    for _ in 0..70_000 {
+        assert!(sim.submit(|| ()).unwrap().cancel());
+    }
+    assert_eq!((sim.metrics().discarded, sim.advance(NOW)), (0, 10));
+}
+
+#[test]
+fn dropped_sleeps_do_not_count_as_cancelled_tasks() {
+    let mut sim = simulation(1, WhenFull::Reject);
+    let mut sleeps = Vec::from_iter((0..70_000).map(|_| sim.sleep(ns(1000))));
+    for sleep in &mut sleeps {
+        let poll = Pin::new(sleep).poll(&mut Context::from_waker(Waker::noop()));
+        assert!(poll.is_pending());
+    }
+    // Now they are about to be due, and have left their cells.
+    sim.advance(ns(999));
+    assert_eq!(sim.next_deadline(), Some(sim.now() + ns(1)));
+    drop(sleeps);
+    assert_eq!(refusal(sim.execute(|| ())), None);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::iter::successors;
 
-use tourbillon::{Builder, ConfigError, Scheduler};
+use tourbillon::{Builder, ConfigError, Scheduler, ThreadSpec};
 
 use crate::support::*;
 
@@ -96,4 +96,14 @@ fn a_simulation_stays_exact_under_spin_and_coalesce() {
     }
     sim.advance(secs(1));
     assert_eq!(timeline.take(), delays);
+}
+
+#[test]
+fn a_factory_that_drops_a_workers_spec_fails_the_build() {
+    let factory = |spec: ThreadSpec| match spec.worker_index() {
+        None => spec.builder().spawn(|| spec.run()),
+        Some(_) => std::thread::Builder::new().spawn(|| ()),
+    };
+    let error = Builder::new().thread_factory(factory).build().unwrap_err();
+    assert_mentions(report(&error), "factory");
 }

@@ -324,3 +324,35 @@ fn dropping_a_scheduler_whose_threads_cannot_start_ends_its_due_tasks() {
     in_background(|| drop(scheduler)).result();
     assert!(task.is_finished());
 }
+
+#[test]
+fn giving_up_on_workers_spares_a_queued_task_that_was_moved_later() {
+    let (scheduler, census, due) = out_of_threads();
+    census.allow(1);
+    let moved = scheduler.schedule(HOUR, || ()).unwrap();
+    await_workers(&scheduler, &census, 0);
+    census.allow(0);
+    assert!(due.reschedule(NOW) && moved.reschedule(NOW));
+    await_release(&scheduler);
+    assert!(moved.reschedule(HOUR));
+
+    let error = finish(due).unwrap_err();
+    assert_eq!(error.reject_reason(), Some(RejectReason::NoWorker));
+    assert!(!moved.wait_timeout(A_WHILE));
+}
+
+#[test]
+fn a_timer_outlasts_a_time_without_workers() {
+    let (scheduler, census, due) = out_of_threads();
+    census.allow(1);
+    let tally = Tally::default();
+    let timer = scheduler.timer(tally.task()).unwrap();
+    await_workers(&scheduler, &census, 0);
+    census.allow(0);
+    assert!(timer.arm(NOW) && due.reschedule(NOW));
+    assert!(finish(due).is_err());
+
+    census.allow(1);
+    eventually(|| tally.runs() == 1);
+    assert!(timer.arm(HOUR));
+}
