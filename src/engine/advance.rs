@@ -106,8 +106,8 @@ impl Turn<'_> {
         };
         let planned = look();
         let before = engine.next_turn.swap(planned, Relaxed);
-        // With the fences in `Wheel::insert`, `request_turn` and `enqueue`: they find this plan, or
-        // the second look finds what they did.
+        // With `Wheel::insert` and the fences in `request_turn` and `announce_queue`: they find
+        // this plan, or the second look finds what they did.
         fence(SeqCst);
         let revised = look();
         if revised < planned {

@@ -38,14 +38,13 @@ pub(crate) struct Hand {
 }
 
 impl Hand {
-    /// Moves the cursor to `now`, and brings every ticket that is due by then into the batch.
+    /// Moves the cursor to `now`, and brings the first ticket that is due by then into the batch.
     pub(crate) fn turn(&mut self, wheel: &Wheel, now: Nanos) {
         let old = wheel.cursor();
         let new = old.max(Cursor(now));
         if new.is_in_later_tick_than(old) {
             wheel.cursor.store(new.0.0, Relaxed);
-            // With `Wheel::insert`: this finds the slot marked, or its filer finds
-            // that the cursor has passed.
+            // With `Wheel::insert`: this finds the slot marked, or its filer finds the new cursor.
             fence(SeqCst);
             self.take_spans(wheel, old, |span| new.has_passed(span));
         }
@@ -63,14 +62,24 @@ impl Hand {
                 self.refile_from_batch(wheel, ticket);
             }
         }
-        while self.piles.last().is_some_and(|pile| pile.start <= now) {
-            self.move_chunk(wheel);
+        self.catch_up(wheel, now);
+    }
+
+    /// Moves down the piles that may hold the next ticket to be due, and returns the batch's first
+    /// deadline if that has come. Later piles wait, so that a backlog holds up nothing before it.
+    fn catch_up(&mut self, wheel: &Wheel, now: Nanos) -> Option<Nanos> {
+        loop {
+            let due = self.batch.earliest().filter(|&earliest| earliest <= now);
+            match self.piles.last() {
+                Some(pile) if pile.start <= due.unwrap_or(now) => _ = self.move_chunk(wheel),
+                _ => return due,
+            }
         }
     }
 
     /// The next ticket that is due, after a turn to `now`.
     pub(crate) fn pop_due(&mut self, wheel: &Wheel, now: Nanos) -> Option<Ticket> {
-        while self.batch.earliest()? <= now {
+        while self.catch_up(wheel, now).is_some() {
             let (deadline, ticket) = self.batch.pop_if(|_, _| true)?;
             if ticket.state().deadline() == Some(deadline) {
                 return Some(ticket);
