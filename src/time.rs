@@ -93,6 +93,11 @@ impl Clock {
         }
     }
 
+    #[inline]
+    pub(crate) fn is_real(&self) -> bool {
+        self.simulated.is_none()
+    }
+
     /// Reads the clock only if `when` counts from now.
     #[inline]
     pub(crate) fn deadline(&self, when: When) -> Nanos {

@@ -43,7 +43,12 @@ use crate::sync::Arc;
 /// ```
 #[derive(Clone)]
 pub struct Handle {
-    homes: Arc<Sharded<Arc<Home>>>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    engine: Arc<Engine>,
+    homes: Sharded<Arc<Home>>,
 }
 
 impl Handle {
@@ -53,19 +58,20 @@ impl Handle {
             let engine = engine.clone();
             Arc::new(Home { engine, shard })
         };
+        let homes = Sharded::new(shards, home);
         Self {
-            homes: Arc::new(Sharded::new(shards, home)),
+            shared: Arc::new(Shared { engine, homes }),
         }
     }
 
     #[inline]
     pub(super) fn home(&self) -> &Arc<Home> {
-        self.homes.local()
+        self.shared.homes.local()
     }
 
     #[inline]
     pub(crate) fn engine(&self) -> &Arc<Engine> {
-        &self.home().engine
+        &self.shared.engine
     }
 
     /// The time on this scheduler's clock, which on a [`Simulation`](crate::Simulation) is virtual.

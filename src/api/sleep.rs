@@ -9,13 +9,19 @@ use std::time::{Duration, Instant};
 use std::{fmt, ptr};
 
 use super::Handle;
-use crate::engine::{HomeRef, Moved, Phase};
+use crate::engine::{Home, HomeRef, Moved, Phase};
 use crate::error::RejectReason;
 use crate::task::{Alarm, Ending, Joiner, Label, Replace, TaskId, Ticket};
 use crate::time::{Nanos, When};
 
+/// The first poll of a sleep this long spares a look at the clock, which is a quarter of its cost.
+const DISTANT: Duration = Duration::from_secs(1);
+
 impl Handle {
     /// A future that is ready `delay` from now. It works on any async runtime.
+    ///
+    /// If `delay` is a second or more of real time, the first poll is pending however late it comes.
+    /// A sleep that is due by then is woken at once.
     ///
     /// # Examples
     ///
@@ -30,7 +36,12 @@ impl Handle {
     /// ```
     #[inline]
     pub fn sleep(&self, delay: Duration) -> Sleep {
-        self.sleep_to(self.engine().clock.deadline(When::After(delay)))
+        let clock = &self.engine().clock;
+        let mut sleep = self.sleep_to(clock.deadline(When::After(delay)));
+        if delay >= DISTANT && clock.is_real() {
+            sleep.progress = Progress::Distant;
+        }
+        sleep
     }
 
     /// A future that is ready at `deadline`. It works on any async runtime.
@@ -74,6 +85,8 @@ impl WakerId {
 
 enum Progress {
     Unfiled,
+    /// Not filed, and far from due when it was made.
+    Distant,
     Filed(Joiner<()>, WakerId),
     Over(Result<(), RejectReason>),
 }
@@ -136,9 +149,7 @@ impl Sleep {
     #[inline]
     fn unfile(&mut self, progress: Progress) {
         if let Progress::Filed(alarm, _) = std::mem::replace(&mut self.progress, progress) {
-            self.home
-                .engine
-                .cancel(&alarm, |ticket| alarm.adopt(ticket));
+            self.home.engine.cancel_alarm(&alarm);
         }
     }
 
@@ -152,9 +163,8 @@ impl Sleep {
             unit: None,
         };
         let (ticket, alarm) = Ticket::joinable(Alarm(waker), label, HomeRef::NONE);
-        self.home
-            .engine
-            .file_new(self.home.shard, ticket, &alarm, self.deadline);
+        let Home { engine, shard } = &*self.home;
+        engine.file_new(*shard, ticket, &alarm, self.deadline);
         self.unfile(Progress::Filed(alarm, id));
     }
 
@@ -167,6 +177,7 @@ impl Sleep {
                 Some(Ok(()))
             }
             _ if engine.phase() != Phase::Running => Some(Err(RejectReason::Shutdown)),
+            Progress::Distant => None,
             _ => (self.deadline <= engine.clock.now()).then_some(Ok(())),
         }
     }

@@ -6,7 +6,7 @@ use super::Engine;
 use crate::ledger::Event;
 use crate::repeat::Run;
 use crate::sync::fence;
-use crate::task::{AfterCancel, AfterMove, Claim, Ending, Kind, Replace, Task, Ticket};
+use crate::task::{AfterCancel, AfterMove, Claim, Ending, Joiner, Kind, Replace, Task, Ticket};
 use crate::time::Nanos;
 
 /// What became of a move.
@@ -39,6 +39,15 @@ impl Engine {
         self.drop_closure(claim);
         self.announce_ending(Some(task));
         true
+    }
+
+    /// Cancels an async timer without waking it. It has no waiters, and is in no count.
+    pub(crate) fn cancel_alarm(&self, alarm: &Joiner<()>) {
+        if let AfterCancel::End(claim, _) = alarm.cancel() {
+            alarm.state().end(Ending::Cancelled);
+            self.unfile(alarm, |ticket| alarm.adopt(ticket));
+            claim.clear();
+        }
     }
 
     /// Cancels a task for the scheduler's own reasons. Termination waits until that is all done.

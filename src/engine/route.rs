@@ -47,13 +47,16 @@ impl Engine {
     pub(crate) fn file_new(&self, shard: Shard, ticket: Ticket, task: &Task, deadline: Nanos) {
         match self.wheel.insert(shard, ticket, deadline) {
             Inserted::InTime(attention) => self.turn_for_deadline(attention),
-            Inserted::TooLate => {
-                if let Some(ticket) = self.take_ticket(task) {
-                    self.file(ticket, task);
-                }
-            }
+            Inserted::TooLate => self.file_again(task),
         }
         self.apply_shutdown(task);
+    }
+
+    #[cold]
+    fn file_again(&self, task: &Task) {
+        if let Some(ticket) = self.take_ticket(task) {
+            self.file(ticket, task);
+        }
     }
 
     /// Puts `task`'s ticket in the wheel. It takes no lock, and retries only after another thread

@@ -89,9 +89,15 @@ impl Drop for AnnexSlot {
         let annex = self.0.load(Acquire);
         if !annex.is_null() {
             // SAFETY: rule 5: it came from a box, and the task is being freed.
-            drop(unsafe { Box::from_raw(annex) });
+            drop_cold(unsafe { Box::from_raw(annex) });
         }
     }
+}
+
+/// Out of line, so that the check before it is inlined.
+#[cold]
+fn drop_cold(annex: Box<Annex>) {
+    drop(annex);
 }
 
 /// What a new task is given besides its job.
