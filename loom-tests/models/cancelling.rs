@@ -32,10 +32,23 @@ fn cancel_during_jump(deadline: u64, to: u64) {
     });
 }
 
-/// The jump also seals, retires and frees the chunk that the canceller is looking into.
 #[test]
-fn cancel_against_firing_and_chunk_retirement() {
+fn cancel_against_firing() {
     cancel_during_jump(5, 5);
+}
+
+#[test]
+fn cancel_against_its_chunk_being_freed() {
+    check(|| {
+        let (mut sim, start) = about_to_free();
+        let task = at(&sim, start + ns(5));
+        let (cancelled, ran) = race(move || task.cancel(), || jump(&mut sim, start + ns(5)));
+        assert_eq!(usize::from(cancelled) + ran, 1);
+        // The cancel may have left its slot pointing to the chunk. This deadline has the same slot.
+        sim.advance_to(start + ns(12));
+        at(&sim, start + ns(21));
+        assert_eq!(sim.advance_to(start + ns(21)), 1);
+    });
 }
 
 #[test]

@@ -40,7 +40,13 @@ fn submit_against_a_cascade() {
 
 #[test]
 fn submit_to_the_inbox_against_its_being_taken() {
-    submit_during_jump(1, 3, 1);
+    check(|| {
+        let (mut sim, start) = simulation(Builder::new());
+        let (handle, deadline) = (sim.handle(), start + ns(3));
+        book_turn(&sim, start + ns(1));
+        race(move || at(&handle, deadline), || jump(&mut sim, start + ns(1)));
+        assert_eq!(sim.advance_to(deadline), 1);
+    });
 }
 
 /// The cursor stays where it is, so only the seal tells the submitter that it is too late.
@@ -73,19 +79,19 @@ fn submit_against_another_submitter_linking_a_chunk() {
 }
 
 #[test]
-fn submit_into_a_vacated_cell_against_the_chunk_being_freed() {
+fn submit_into_a_hole_against_the_chunk_being_freed() {
     check(|| {
-        let (mut sim, start) = simulation(Builder::new());
+        let (mut sim, start) = about_to_free();
         let (handle, deadline) = (sim.handle(), start + ns(5));
-        let [first, ..] = [(); 3].map(|()| at(&sim, deadline));
-        assert!(first.cancel());
-        let (_, ran) = race(move || at(&handle, deadline), || jump(&mut sim, deadline));
-        assert_eq!(ran + sim.advance_to(deadline), 3);
+        assert!(at(&sim, deadline).cancel());
+        let (task, ran) = race(move || at(&handle, deadline), || jump(&mut sim, deadline));
+        // A cancel follows the task's address, which must not be that of a freed chunk.
+        assert_eq!(ran + usize::from(task.cancel()), 1);
     });
 }
 
 #[test]
-fn submit_against_a_cancel_vacating_the_cell() {
+fn submit_against_a_cancel_leaving_a_hole() {
     check(|| {
         let (mut sim, start) = simulation(Builder::new());
         let deadline = start + ns(5);

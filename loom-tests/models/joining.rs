@@ -40,9 +40,11 @@ fn cancel_against_two_waiters() {
         let (sim, task, _) = due_task();
         let (watcher, canceller) = (task.control(), task.control());
         let waiter = spawn(move || watcher.wait_timeout(Duration::MAX));
-        let join = || (task.join().is_err(), sim.metrics().cancelled);
-        assert_eq!(race(move || canceller.cancel(), join), (true, (true, 1)));
-        assert!(waiter.join().unwrap());
+        let join = || {
+            assert!(task.join().is_err() && sim.metrics().cancelled == 1);
+            waiter.join().unwrap()
+        };
+        assert_eq!(race(move || canceller.cancel(), join), (true, true));
     });
 }
 

@@ -18,6 +18,10 @@ fn move_during_jump(from: u64, to: u64, clock: u64) {
         let (mut sim, start) = simulation(Builder::new());
         let [from, to, clock] = [from, to, clock].map(|time| start + ns(time));
         let task = stamped(&sim, from);
+        // A cascade is booked already, and so is a firing.
+ if clock < from.min(start + ns(16)) {
+            book_turn(&sim, clock);
+        }
         let control = task.control();
         let (moved, _) = race(move || control.reschedule_at(to), || jump(&mut sim, clock));
         sim.advance_to(to);

@@ -81,6 +81,21 @@ fn cancel_against_shutdown() {
 }
 
 #[test]
+fn termination_waits_for_a_cancel_to_finish() {
+    check(|| {
+        let (sim, _) = simulation(Builder::new());
+        let probe = Probe::default();
+        let task = sim.schedule(ns(26), probe.task()).unwrap();
+        let control = task.control();
+        let shut_down = || {
+            sim.shutdown();
+            assert!(!sim.is_terminated() || (task.is_finished() && probe.drops() == 1));
+        };
+        race(move || control.cancel(), shut_down);
+    });
+}
+
+#[test]
 fn cancel_against_shutdown_now() {
     check(|| {
         let (sim, _) = simulation(Builder::new());

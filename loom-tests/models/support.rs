@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use std::{panic, thread};
 
 use loom::cell::UnsafeCell;
+use loom::sync::mpsc;
 use tourbillon::{Builder, Handle, Simulation, TaskHandle};
 
 /// `LOOM_MAX_PREEMPTIONS` overrides it.
@@ -18,6 +19,17 @@ const PREEMPTIONS: usize = 2;
 
 thread_local! {
     static PANICKED: Cell<bool> = const { Cell::new(false) };
+    static LEADER: Cell<Leader> = const { Cell::new(Leader::Here) };
+    static HAS_RACED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Which side of a [`race`] runs first in loom's first execution. Loom remembers only the last
+/// access to a word, so it overlooks a load that the other side follows with a load and then a
+/// write. Exploring from both ends finds those.
+#[derive(Clone, Copy, PartialEq)]
+enum Leader {
+    Here,
+    There,
 }
 
 /// Explores `model` to the end, and prints how many interleavings that was.
@@ -39,17 +51,23 @@ pub fn check(model: impl Fn() + Send + Sync + 'static) {
     loom.max_duration = None;
     loom.max_permutations = None;
 
-    let executions = Arc::new(AtomicU64::new(0));
-    let counter = executions.clone();
-    loom.check(move || {
-        counter.fetch_add(1, Relaxed);
-        tourbillon::model::begin_execution();
-        model();
-        assert!(!PANICKED.get(), "a panic was contained");
-    });
+    let (model, executions) = (Arc::new(model), Arc::new(AtomicU64::new(0)));
+    for leader in [Leader::Here, Leader::There] {
+        LEADER.set(leader);
+        let (model, executions) = (model.clone(), executions.clone());
+        loom.check(move || {
+            executions.fetch_add(1, Relaxed);
+            tourbillon::model::begin_execution();
+            model();
+            assert!(!PANICKED.get(), "a panic was contained");
+        });
+        if !HAS_RACED.take() {
+            break;
+        }
+    }
 
     let executions = executions.load(Relaxed);
-    assert!(executions > 1, "the model has no race in it");
+    assert!(executions > 2, "the model has no race in it");
     let name = thread::current().name().unwrap_or_default().to_owned();
     // Past the test harness, which would show it only for a failure.
     let line = format!("{name}: {executions} interleavings, at most {bound} preemptions\n");
@@ -63,14 +81,27 @@ pub fn spawn<T: Send + 'static>(
     builder.spawn(body).unwrap()
 }
 
-/// Runs `there` on a new thread against `here` on this one, and returns both results.
+/// Runs `there` on a new thread against `here` on this one, and returns both results. What comes
+/// after, the thread's exit included, follows one schedule.
 pub fn race<A: Send + 'static, B>(
     there: impl FnOnce() -> A + Send + 'static,
     here: impl FnOnce() -> B,
 ) -> (A, B) {
-    let thread = spawn(there);
+    HAS_RACED.set(true);
+    let ((finish, finished), (release, released)) = (mpsc::channel(), mpsc::channel());
+    let thread = spawn(move || {
+        finish.send(there()).unwrap();
+        released.recv().unwrap()
+    });
+    if LEADER.get() == Leader::There {
+        loom::thread::yield_now();
+    }
     let second = here();
-    (thread.join().unwrap(), second)
+    let first = finished.recv().unwrap();
+    loom::stop_exploring();
+    release.send(()).unwrap();
+    thread.join().unwrap();
+    (first, second)
 }
 
 pub fn ns(nanos: u64) -> Duration {
@@ -84,7 +115,23 @@ pub fn simulation(builder: Builder) -> (Simulation, Instant) {
     (sim, start)
 }
 
-/// Jumps to `time` in one turn of the wheel, and returns the number of runs.
+/// A simulation that has retired two chunks. The next makes a generation, which it frees as soon as
+/// the epochs allow.
+pub fn about_to_free() -> (Simulation, Instant) {
+    let (mut sim, start) = simulation(Builder::new());
+    for _ in 0..2 {
+        assert!(at(&sim, start + ns(9)).cancel());
+        assert_eq!(sim.next_deadline(), None);
+    }
+    (sim, start)
+}
+
+/// Makes the wheel turn at `time`, though nothing is due then.
+pub fn book_turn(handle: &Handle, time: Instant) {
+    assert!(at(handle, time).cancel());
+}
+
+/// Jumps to `time` with no turn of the wheel on the way, and returns the number of runs.
 pub fn jump(sim: &mut Simulation, time: Instant) -> usize {
     sim.stall(time - sim.now());
     sim.advance(Duration::ZERO)

@@ -3,14 +3,17 @@
 //! Loom has no clock and no timed wait. Here time stands still until a model calls
 //! [`advance_clock`], which is also the only thing that ends a timed wait.
 
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ops::Deref;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::time::{Duration, Instant};
 use std::{io, ptr, thread};
 
 use loom::sync::{Condvar, atomic};
+use loom::thread::AccessError;
 
 use super::lock;
 
@@ -22,16 +25,36 @@ pub(crate) use loom::thread::{JoinHandle, yield_now};
 #[cfg(not(crossbeam_loom))]
 compile_error!("without `--cfg crossbeam_loom` loom cannot see the epochs: run `cargo loom`");
 
-/// Loom's macro, taught to accept `const` initialisers.
 macro_rules! modelled_thread_local {
-    ($(#[$attribute:meta])* static $name:ident: $type:ty = const $value:block;) => {
-        loom::thread_local!(static $name: $type = $value);
-    };
-    ($($item:tt)*) => {
-        loom::thread_local!($($item)*);
+    ($(#[$attribute:meta])* static $name:ident: $type:ty = $value:expr;) => {
+        static $name: $crate::sync::LocalKey<$type> = $crate::sync::LocalKey(|| $value);
     };
 }
 pub(crate) use modelled_thread_local as thread_local;
+
+/// A thread-local. Loom's own are destroyed in random order, so a model could not be replayed.
+pub(crate) struct LocalKey<T>(pub(crate) fn() -> T);
+
+impl<T> LocalKey<T> {
+    pub(crate) fn try_with<R>(&'static self, f: impl FnOnce(&T) -> R) -> Result<R, AccessError> {
+        loom::thread_local!(static LOCALS: RefCell<Vec<(usize, Rc<dyn Any>)>> = RefCell::default());
+        let key = ptr::from_ref(self).addr();
+        LOCALS.try_with(|locals| {
+            if locals.borrow().iter().all(|(other, _)| *other != key) {
+                let value = Rc::new(self.0());
+                locals.borrow_mut().push((key, value));
+            }
+            let found = (locals.borrow().iter())
+                .find(|(other, _)| *other == key)
+                .cloned();
+            f(found.unwrap().1.downcast_ref().unwrap())
+        })
+    }
+
+    pub(crate) fn with<R>(&'static self, f: impl FnOnce(&T) -> R) -> R {
+        self.try_with(f).unwrap()
+    }
+}
 
 /// An atomic that makes up for two gaps in loom.
 ///
@@ -118,7 +141,7 @@ std::thread_local! {
     static START: Instant = Instant::now();
     static ELAPSED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
     /// Tells loom that reading the clock and moving it do not commute. It orders nothing.
-    static TICKS: RefCell<Option<std::rc::Rc<AtomicBool>>> = const { RefCell::new(None) };
+    static TICKS: RefCell<Option<Rc<AtomicBool>>> = const { RefCell::new(None) };
     static BEDS: RefCell<Vec<Bed>> = const { RefCell::new(Vec::new()) };
     /// Freed allocations keep their memory until the execution ends, so that a late use is seen.
     static GRAVEYARD: RefCell<Vec<(*mut u8, std::alloc::Layout)>> = const { RefCell::new(Vec::new()) };
@@ -136,7 +159,7 @@ pub fn begin_execution() {
     }
 }
 
-fn ticks() -> std::rc::Rc<AtomicBool> {
+fn ticks() -> Rc<AtomicBool> {
     TICKS
         .with_borrow(Clone::clone)
         .expect("`begin_execution` was called")
