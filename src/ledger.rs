@@ -4,7 +4,7 @@
 //! and a scan that reads the exits before the entries cannot be fooled by a task in passing.
 
 use std::num::NonZeroU8;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
@@ -74,7 +74,7 @@ const CLOSED: u64 = 1 << 63;
 #[derive(Default)]
 struct Outflow {
     returned: AtomicU64,
-    /// Tasks that returned their unit, were counted as cancelled and left, all in one step.
+    /// From tasks that were cancelled while they waited. This is also their count in the metrics.
     withdrawn: AtomicU64,
 }
 
@@ -177,11 +177,13 @@ impl Ledger {
         self.0.local().tally.left.fetch_add(1, Release);
     }
 
-    /// Does what returning the unit, counting a cancel and leaving would do, with one write.
+    /// Returns the unit and counts a cancel, with one write.
     #[inline]
-    pub(crate) fn withdraw(&self, unit: Unit) {
-        // It releases as `leave` does. SeqCst: see `Engine::cancel`.
-        self.outflow(unit).withdrawn.fetch_add(1, SeqCst);
+    pub(crate) fn withdraw(&self, unit: Option<Unit>) {
+        match unit {
+            Some(unit) => _ = self.outflow(unit).withdrawn.fetch_add(1, Relaxed),
+            None => self.count(Event::Cancelled),
+        }
     }
 
     pub(crate) fn close(&self) {
@@ -198,9 +200,7 @@ impl Ledger {
     /// Whether the ledger is closed and every task has left.
     pub(crate) fn is_settled(&self) -> bool {
         // Acquire: see `leave`.
-        let exits = |account: &Account| {
-            account.tally.left.load(Acquire) + account.outflow.withdrawn.load(Acquire)
-        };
+        let exits = |account: &Account| account.tally.left.load(Acquire);
         let entries = |account: &Account| account.intake.entered.load(Relaxed).checked_sub(CLOSED);
         let left: u64 = self.0.iter().map(exits).sum();
         self.0.iter().map(entries).sum::<Option<u64>>() == Some(left)

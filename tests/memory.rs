@@ -427,3 +427,16 @@ fn nothing_is_left_after_a_host_and_its_handles_are_dropped() {
         meter.assert_falls_to(64 * KIB);
     }
 }
+
+#[test]
+fn asking_a_simulation_for_its_next_deadline_keeps_memory_flat() {
+    let meter = Meter::start();
+    let mut sim = Simulation::new();
+    for _ in 0..600 {
+        sim.schedule(HOUR, || ()).unwrap();
+    }
+    for _ in 0..1000 {
+        assert_eq!(sim.next_deadline(), Some(sim.now() + HOUR));
+    }
+    meter.assert_peaked_at_most(CACHE);
+}

@@ -102,10 +102,7 @@ fn wait(task: &Task, timeout: Duration) -> Result<bool, &'static str> {
     let deadlock = task.home().engine.deadlock(task);
     match deadlock.filter(|_| task.state().status() != TaskStatus::Cancelled) {
         Some(cause) => Err(cause),
-        None => Ok(task
-            .annex()
-            .waiters
-            .block(timeout, || task.state().has_ended_or_is_about_to())),
+        None => Ok(task.annex().waiters.block(timeout, || is_finished(task))),
     }
 }
 
@@ -216,9 +213,7 @@ impl<T> TaskHandle<T> {
     /// Sets the waker to call when the task ends. If it has ended, that may happen at once.
     pub(super) fn set_waker(&self, waker: Option<Waker>) {
         let waiters = &self.task.annex().waiters;
-        waiters.set(WaiterKey::FUTURE, waker, || {
-            self.task.state().has_ended_or_is_about_to()
-        });
+        waiters.set(WaiterKey::FUTURE, waker, || self.is_finished());
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Engine;
-use crate::ledger::Event;
+
 use crate::repeat::Run;
 use crate::sync::fence;
 use crate::task::{AfterCancel, AfterMove, Claim, Ending, Joiner, Kind, Replace, Task, Ticket};
@@ -20,25 +20,18 @@ pub(crate) enum Moved {
 impl Engine {
     /// Returns true to the one caller that keeps the task from starting again. If its ticket is in
     /// the wheel, that goes to `dispose`.
-    ///
-    /// It has no fence. Instead both of its writes, and the loads after them, are `SeqCst`. A joiner
-    /// that came before the first write is found here, and a later one finds the write. A shutdown
-    /// that came before the second is found here, and a later one finds that the task has left.
     #[inline]
     pub(crate) fn cancel(&self, task: &Task, dispose: impl FnOnce(Ticket)) -> bool {
-        let claim = match task.cancel() {
-            AfterCancel::End(claim, _) => claim,
-            AfterCancel::LeaveToRunner => return true,
-            AfterCancel::TooLate => return false,
-        };
-        if let Some(unit) = task.unit() {
-            self.ledger.withdraw(unit);
+        match task.cancel() {
+            AfterCancel::End(claim, _) => {
+                self.record_cancel(task, Ending::Cancelled);
+                self.unfile(task, dispose);
+                self.clean_up(claim);
+                true
+            }
+            AfterCancel::LeaveToRunner => true,
+            AfterCancel::TooLate => false,
         }
-        task.state().end(Ending::Cancelled);
-        self.unfile(task, dispose);
-        self.drop_closure(claim);
-        self.announce_ending(Some(task));
-        true
     }
 
     /// Cancels an async timer without waking it. It has no waiters, and is in no count.
@@ -47,16 +40,6 @@ impl Engine {
             alarm.state().end(Ending::Cancelled);
             self.unfile(alarm, |ticket| alarm.adopt(ticket));
             claim.clear();
-        }
-    }
-
-    /// Cancels a task for the scheduler's own reasons. Termination waits until that is all done.
-    #[cold]
-    pub(super) fn dismiss(&self, task: &Task) {
-        if let AfterCancel::End(claim, _) = task.cancel() {
-            self.record_cancel(task, Ending::Cancelled);
-            self.unfile(task, drop);
-            self.clean_up(claim);
         }
     }
 
@@ -105,38 +88,25 @@ impl Engine {
         })
     }
 
-    /// Ends a task that was cancelled while it waited.
-    #[inline]
-    pub(super) fn end_waiting(&self, claim: Claim<'_>, ending: Ending) {
-        self.record_cancel(claim.task(), ending);
-        self.clean_up(claim);
-    }
-
-    /// The first half of `end_waiting`, which runs none of a user's code.
+    /// Ends a task that was cancelled while it waited. It runs none of a user's code.
     #[inline]
     pub(super) fn record_cancel(&self, task: &Task, ending: Ending) {
         if task.kind() != Kind::Alarm {
-            self.ledger.return_unit(task.unit());
-            self.ledger.count(Event::Cancelled);
+            self.ledger.withdraw(task.unit());
         }
         task.state().end(ending);
     }
 
-    /// The second half, which drops the closure and wakes whoever waits.
+    /// Then drops its closure, and wakes whoever waits.
     #[inline]
     pub(super) fn clean_up(&self, mut claim: Claim<'_>) {
         let task = claim.task();
         if task.kind() == Kind::Alarm {
             return self.callback(|| claim.with_body(|body| _ = body.call(Run::UNTIMED)));
         }
-        self.drop_closure(claim);
-        self.leave(Some(task));
-    }
-
-    #[inline]
-    fn drop_closure(&self, claim: Claim<'_>) {
-        if claim.task().has_destructor() {
+        if task.has_destructor() {
             self.callback(|| claim.clear());
         }
+        self.leave(Some(task));
     }
 }

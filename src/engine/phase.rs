@@ -34,7 +34,7 @@ impl Phase {
 }
 
 /// A load acquires what a raise released, so whoever sees `Terminated` sees all that tasks did. It
-/// is `SeqCst` for `Wheel::insert` and `Engine::cancel`.
+/// is `SeqCst` for `Wheel::insert`.
 #[derive(Default)]
 pub(super) struct PhaseCell(AtomicU8);
 

@@ -103,8 +103,8 @@ impl Engine {
         if self.phase.raise(phase) >= phase && phase < Phase::Stopped {
             return Vec::new();
         }
-        // With the fences of filing, queueing and leaving: this finds their ticket or their exit,
-        // or they find the new phase.
+        // With `Wheel::insert` and the fences in `announce_queue` and `leave`: this finds their
+        // ticket or their exit, or they find the new phase.
         fence(SeqCst);
 
         let now = self.clock.now();
@@ -151,7 +151,7 @@ impl Engine {
             return;
         };
         if !self.keeps(task.kind(), deadline, self.clock.now()) {
-            self.dismiss(task);
+            self.cancel(task, drop);
         }
     }
 
@@ -182,14 +182,8 @@ impl Engine {
     pub(super) fn leave(&self, task: Option<&Task>) {
         self.ledger.leave();
         // With the fence in `Waiters::set`: this finds the joiner, or it finds the ending. With the
-        // one in `close`: this finds the shutdown, or it finds that the task has left.
+        // one in `close`, and with itself: the last to leave finds that all the others have.
         fence(SeqCst);
-        self.announce_ending(task);
-    }
-
-    /// Wakes the task's waiters, and terminates if it was the last.
-    #[inline]
-    pub(super) fn announce_ending(&self, task: Option<&Task>) {
         if let Some(annex) = task.and_then(Task::existing_annex) {
             self.callback(|| annex.waiters.wake_all());
         }
@@ -200,8 +194,6 @@ impl Engine {
 
     #[cold]
     fn try_terminate(&self) {
-        // With itself: of the last two tasks to leave, one finds that the other has.
-        fence(SeqCst);
         if !self.ledger.is_settled() || self.phase.raise(Phase::Terminating) >= Phase::Terminating {
             return;
         }

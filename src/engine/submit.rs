@@ -172,7 +172,8 @@ impl Engine {
             return None;
         };
         self.ledger.count(Event::Discarded);
-        self.end_waiting(claim, Ending::Cancelled);
+        self.record_cancel(&ticket, Ending::Cancelled);
+        self.clean_up(claim);
         Some(ticket.id())
     }
 

@@ -225,7 +225,7 @@ impl Pool {
 
     /// Finds a worker for whatever is queued, after a change that a pusher may not have seen.
     fn hand_over(&self, engine: &Engine) {
-        // With the fence in `Engine::enqueue`, and with itself: see the `idle` module.
+        // With the fence in `Engine::announce_queue`, and with itself: see the `idle` module.
         fence(SeqCst);
         if !engine.ready.is_empty() {
             self.call_worker();

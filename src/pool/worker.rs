@@ -105,8 +105,8 @@ impl<'a> Worker<'a> {
         let mut until = *self.expiry.get_or_insert(expiry);
 
         self.bench = pool.idle.sit();
-        // With the fences in `Engine::enqueue`, `hand_over` and `rouse`: they find this worker on
-        // its bench, or it finds what they would have woken it for.
+        // With the fences in `Engine::announce_queue`, `hand_over` and `rouse`: they find this
+        // worker on its bench, or it finds what they would have woken it for.
         fence(SeqCst);
         if !engine.ready.is_empty() || self.is_unwanted() {
             until = Nanos::ZERO;

@@ -8,7 +8,7 @@ use std::mem::{self, ManuallyDrop};
 use std::ops::Deref;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::job::{Body, Job, Stage};
 use super::state::{AfterCancel, AfterStart, Dropper, Ending, Refs, State, Stop};
@@ -204,8 +204,8 @@ impl Task {
 
     #[inline]
     pub(crate) fn existing_annex(&self) -> Option<&Annex> {
-        // It acquires the annex from the exchange in `annex`. SeqCst: see `Engine::cancel`.
-        let annex = field!(self, annex).0.load(SeqCst);
+        // Acquire, with the exchange in `annex`: the annex is initialised.
+        let annex = field!(self, annex).0.load(Acquire);
         // SAFETY: rule 5: once installed it lives as long as the task.
         unsafe { annex.as_ref() }
     }
@@ -253,9 +253,7 @@ impl Task {
         // caller has sole access.
         unsafe { (*body).with_mut(|body| f(&mut *body)) }
     }
-}
 
-impl Task {
     /// # Safety
     ///
     /// The caller owns `count` references, this among them, and uses none of them again.

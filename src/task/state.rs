@@ -13,12 +13,12 @@
 //!
 //! Every change releases and every load acquires, each the partner of the others. So a claim sees
 //! the body as the last claim left it, a run sees what was written before it was armed, and whoever
-//! sees `Ended` sees the metrics and the result. Transitions are `SeqCst` for `Engine::cancel`.
+//! sees `Ended` sees the metrics and the result.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::{Kind, TaskStatus};
-use crate::sync::{self, AtomicU32, AtomicU64};
+use crate::sync::{AtomicU32, AtomicU64};
 use crate::time::Nanos;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -152,7 +152,7 @@ impl State {
         loop {
             let (next, verdict) = choose(Step::unpack(word));
             let Some(next) = next else { return verdict };
-            match self.0.compare_exchange(word, next.pack(), SeqCst, Acquire) {
+            match self.0.compare_exchange(word, next.pack(), AcqRel, Acquire) {
                 Ok(_) => return verdict,
                 Err(current) => word = current,
             }
@@ -190,17 +190,6 @@ impl State {
         match self.load() {
             Step::Ended(ending) => Some(ending),
             _ => None,
-        }
-    }
-
-    /// Whether the task has ended, after waiting out the few instructions of `Cancelling`. A cancel
-    /// wakes only the waiters that came before its first step.
-    pub(crate) fn has_ended_or_is_about_to(&self) -> bool {
-        loop {
-            match self.load() {
-                Step::Cancelling => sync::yield_now(),
-                step => return matches!(step, Step::Ended(_)),
-            }
         }
     }
 

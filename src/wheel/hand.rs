@@ -1,9 +1,9 @@
 //! Turns the wheel: takes the slots that the clock has reached, moves their tickets down a slice at
 //! a time, and gives out the due ones in order. It has no thread and no clock of its own.
 
-use std::mem;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::time::Duration;
+use std::{iter, mem};
 
 use super::batch::Batch;
 use super::geometry::{Cursor, Level, Mask, Place, SlotId, Span};
@@ -204,9 +204,9 @@ impl Hand {
     /// Takes the next span before its time, if that spares a wake-up.
     fn look_ahead(&mut self, wheel: &Wheel) {
         self.drop_stale_head(wheel);
-        while let Some(span) = next_span(wheel) {
-            let pinned = reclaim::pin();
-            if (wheel.shards.iter()).all(|slots| slots.is_abandoned(span.slot(), &pinned)) {
+        // Bounded, because submitters may mark slots as fast as this clears them.
+        for span in iter::from_fn(|| next_span(wheel)).take(SlotId::COUNT) {
+            if (wheel.shards.iter()).all(|slots| slots.is_abandoned(span.slot(), &reclaim::pin())) {
                 self.take_everywhere(wheel, span, Nanos::ZERO);
                 self.move_all(wheel);
                 continue;
@@ -277,6 +277,7 @@ impl Hand {
         let mut earliest = Nanos::NEVER;
         while !self.piles.is_empty() {
             earliest = earliest.min(self.move_chunk(wheel));
+            self.reclaimer.collect(wheel);
         }
         earliest
     }

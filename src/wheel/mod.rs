@@ -84,9 +84,10 @@ impl Wheel {
 
     /// Files `ticket` under `deadline`.
     ///
-    /// Its writes are `SeqCst`, and so are the filer's loads that follow: of the slot's mark, the
-    /// cursor, `next_turn` and the phase. Whoever writes one of those fences before looking through
-    /// the wheel. So either they find the ticket, or the filer finds what they wrote.
+    /// It needs no fence. Its writes to the cell and the slot's mark are `SeqCst`, and so are the
+    /// filer's loads that follow: of the mark, the cursor, `next_turn` and the phase. Whoever writes
+    /// one of the last three fences before looking through the wheel. So either they find the
+    /// ticket, or the filer finds what they wrote.
     #[inline]
     pub(crate) fn insert(&self, shard: Shard, ticket: Ticket, deadline: Nanos) -> Inserted {
         let place = self.cursor().place(deadline);
@@ -108,7 +109,8 @@ impl Wheel {
         // SAFETY: rule 3: it was found through a task of this wheel while pinned.
         let found = unsafe { ChunkRef::new(pointer.cast()) }?;
         let ticket = found.chunk.take(task)?;
-        Some((ticket, self.shards[found.chunk.shard].note_hole(found)))
+        let slots = &self.shards[found.chunk.shard];
+        Some((ticket, slots.note_hole(found, self.local_shard())))
     }
 
     /// Tells the hand that a ticket which it may be holding has an earlier deadline now.

@@ -41,8 +41,11 @@ pub(super) struct Slots {
     slots: Box<[Slot]>,
     /// How many chunks have been linked and not drained.
     chunks: AtomicU64,
-    /// Cells that tickets have left since the last repacking, and that none has filled again.
-    holes: HintU64,
+    /// Cells that tickets have left since the last repacking, less those that were filled again.
+    /// The two wrap, and only their sum means anything. Other shards' threads keep an exact count,
+    /// since any number of them may be cancelling at once.
+    own_holes: HintU64,
+    foreign_holes: AtomicU64,
 }
 
 impl Slots {
@@ -54,7 +57,8 @@ impl Slots {
         Self {
             occupied: array::from_fn(|_| AtomicU64::new(0)),
             chunks: AtomicU64::new(0),
-            holes: HintU64::default(),
+            own_holes: HintU64::default(),
+            foreign_holes: AtomicU64::new(0),
             shard,
             slots: (0..SlotId::COUNT).map(empty).collect(),
         }
@@ -91,7 +95,7 @@ impl Slots {
             None => Err(ticket),
         };
         match fill(&slot.reuse, ticket).or_else(|ticket| fill(&slot.head, ticket)) {
-            Ok(Filled::Hole) => self.holes.set(self.holes.get().saturating_sub(1)),
+            Ok(Filled::Hole) => self.own_holes.set(self.own_holes.get().wrapping_sub(1)),
             Ok(Filled::Fresh) => {}
             Err(ticket) => self.put_in_new_chunk(id, ticket, pinned),
         }
@@ -126,11 +130,14 @@ impl Slots {
 
     /// Offers the cell that a ticket has just left to the slot's next one.
     #[inline]
-    pub(super) fn note_hole(&self, chunk: ChunkRef<'_>) -> Density {
+    pub(super) fn note_hole(&self, chunk: ChunkRef<'_>, taker: Shard) -> Density {
         let slot = &self.slots[chunk.chunk.slot.index()];
         // Wheel rule 2: the cell was not sealed. Release: see `load`.
         slot.reuse.store(chunk.pointer.as_ptr(), Release);
-        self.holes.set(self.holes.get() + 1);
+        match taker == self.shard {
+            true => self.own_holes.set(self.own_holes.get().wrapping_add(1)),
+            false => _ = self.foreign_holes.fetch_add(1, Relaxed),
+        }
         self.density()
     }
 
@@ -150,7 +157,8 @@ impl Slots {
     /// Sparse when half of the cells are holes, so that the cancels pay for the repacking.
     #[inline]
     pub(super) fn density(&self) -> Density {
-        let wasted = self.holes.get() / CELLS as u64;
+        let holes = (self.own_holes.get()).wrapping_add(self.foreign_holes.load(Relaxed));
+        let wasted = (holes as i64).max(0) as u64 / CELLS as u64;
         if wasted >= MIN_WASTED_CHUNKS && wasted >= self.chunks.load(Relaxed) / 2 {
             Density::Sparse
         } else {
@@ -159,7 +167,8 @@ impl Slots {
     }
 
     pub(super) fn forget_holes(&self) {
-        self.holes.set(0);
+        self.own_holes.set(0);
+        self.foreign_holes.store(0, Relaxed);
     }
 
     /// Unlinks every chunk of slot `id`.
@@ -167,7 +176,7 @@ impl Slots {
         let (word, bit) = self.occupancy_bit(id);
         // Acquire: see `put`.
         word.fetch_and(!bit, Acquire);
-        // AcqRel: see `link`.
+        // AcqRel: see `put_in_new_chunk`.
         Chain(self.slots[id.index()].head.swap(ptr::null_mut(), AcqRel))
     }
 
@@ -184,7 +193,7 @@ impl Slots {
     }
 }
 
-/// Follows a pointer that is in a slot, or in a chunk that is in a slot.
+/// Follows a slot's pointer, or a chunk's `next`. The chunk may have left the slot and been sealed.
 #[inline]
 fn load<'a>(source: &AtomicPtr<Chunk>, _pinned: &'a Guard) -> Option<ChunkRef<'a>> {
     // SAFETY: wheel rule 3: it is found through a slot while this thread is pinned.

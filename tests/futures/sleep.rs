@@ -3,6 +3,8 @@
 use std::task::Poll::{Pending, Ready};
 use std::time::Duration;
 
+use tourbillon::Scheduler;
+
 use crate::support::{HOUR, NANOSECOND, Probe, ms, simulation};
 
 #[test]
@@ -142,4 +144,22 @@ fn a_sleep_that_keeps_being_pushed_back_stays_quiet() {
     }
     assert_eq!(probe.wakes(), 0);
     probe.expect_wake_at(&mut sim, sleep.deadline());
+}
+
+#[test]
+fn a_long_sleep_that_is_first_polled_after_its_deadline_is_woken() {
+    let scheduler = Scheduler::new(1).unwrap();
+    let mut sleep = scheduler.sleep(Duration::from_secs(1));
+    let later = scheduler.schedule_at(sleep.deadline(), || ());
+    later.unwrap().join().unwrap();
+    let probe = Probe::waiting_on(&mut sleep);
+    assert_eq!(probe.woken_with(&mut sleep), Ok(()));
+}
+
+#[test]
+fn a_long_sleep_that_is_reset_to_the_past_is_ready_at_once() {
+    let scheduler = Scheduler::new(1).unwrap();
+    let mut sleep = scheduler.sleep(HOUR);
+    sleep.reset(scheduler.now());
+    assert_eq!(Probe::default().poll(&mut sleep), Ready(Ok(())));
 }
