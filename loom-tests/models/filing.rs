@@ -10,6 +10,7 @@ fn submit_during_jump(neighbours: usize, deadline: u64, to: u64) {
         let (mut sim, start) = simulation(Builder::new());
         let (handle, deadline) = (sim.handle(), start + ns(deadline));
         (0..neighbours).for_each(|_| drop(at(&sim, deadline)));
+
         let (_, ran) = race(
             move || at(&handle, deadline),
             || jump(&mut sim, start + ns(to)),
@@ -20,7 +21,17 @@ fn submit_during_jump(neighbours: usize, deadline: u64, to: u64) {
 
 #[test]
 fn submit_against_the_cursor_passing_an_empty_slot() {
-    submit_during_jump(0, 5, 5);
+    check(|| {
+        let (mut sim, start) = simulation(Builder::new());
+        let (handle, deadline) = (sim.handle(), start + ns(5));
+        // With nothing else to sort early, the hand would take the passed slot for the next one.
+        at(&sim, start + ns(13));
+        book_turn(&sim, start + ns(1));
+        sim.advance(ns(1));
+        book_turn(&sim, start + ns(2));
+        let (_, ran) = race(move || at(&handle, deadline), || jump(&mut sim, deadline));
+        assert_eq!(ran + sim.advance_to(deadline), 1);
+    });
 }
 
 #[test]
@@ -44,7 +55,10 @@ fn submit_to_the_inbox_against_its_being_taken() {
         let (mut sim, start) = simulation(Builder::new());
         let (handle, deadline) = (sim.handle(), start + ns(3));
         book_turn(&sim, start + ns(1));
-        race(move || at(&handle, deadline), || jump(&mut sim, start + ns(1)));
+        race(
+            move || at(&handle, deadline),
+            || jump(&mut sim, start + ns(1)),
+        );
         assert_eq!(sim.advance_to(deadline), 1);
     });
 }

@@ -19,7 +19,7 @@ fn move_during_jump(from: u64, to: u64, clock: u64) {
         let [from, to, clock] = [from, to, clock].map(|time| start + ns(time));
         let task = stamped(&sim, from);
         // A cascade is booked already, and so is a firing.
- if clock < from.min(start + ns(16)) {
+        if clock < from.min(start + ns(16)) {
             book_turn(&sim, clock);
         }
         let control = task.control();
@@ -52,6 +52,19 @@ fn earlier_against_joining_the_batch() {
 #[test]
 fn earlier_against_a_cascade() {
     move_during_jump(45, 22, 17);
+}
+
+/// A neighbour marks the slot first, so the hand has only its own fence.
+#[test]
+fn earlier_against_a_cascade_into_a_marked_slot() {
+    check(|| {
+        let (mut sim, start) = simulation(Builder::new());
+        let [_, task] = [(); 2].map(|()| stamped(&sim, start + ns(45)));
+        let control = task.control();
+        let earlier = move || control.reschedule_at(start + ns(22));
+        assert!(race(earlier, || jump(&mut sim, start + ns(17))).0);
+        assert_eq!(sim.advance_to(start + ns(22)), 1);
+    });
 }
 
 #[test]

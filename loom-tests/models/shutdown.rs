@@ -59,6 +59,21 @@ fn schedule_against_shutdown_now() {
     submit_against(Close::Now, 5, TaskStatus::Cancelled);
 }
 
+/// The slot has its mark already, so the filer writes nothing with `SeqCst`.
+#[test]
+fn schedule_into_a_marked_slot_against_shutdown_now() {
+    check(|| {
+        let (sim, start) = simulation(Builder::new());
+        let (handle, deadline) = (sim.handle(), start + ns(5));
+        at(&sim, deadline);
+        race(
+            move || handle.schedule_at(deadline, || ()).is_ok(),
+            || sim.shutdown_now(),
+        );
+        assert!(sim.is_terminated());
+    });
+}
+
 #[test]
 fn submit_against_shutdown() {
     submit_against(Close::CancellingDelayed, 0, TaskStatus::Completed);

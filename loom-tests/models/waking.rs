@@ -1,9 +1,11 @@
 //! A `Driver`'s loop going to sleep. It must be told a time that is early enough, or be woken.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Wake;
 use std::time::Instant;
 
+use loom::sync::atomic::AtomicUsize;
 use tourbillon::model::advance_clock;
 use tourbillon::{Builder, Driver};
 
@@ -73,10 +75,14 @@ fn moving_a_batched_task_earlier_against_the_loop_going_to_sleep() {
 #[test]
 fn the_wake_callback_is_dropped_when_a_call_races_termination() {
     check(|| {
-        let (driver, bell, _) = driver();
+        let (probe, calls) = (Probe::default(), AtomicUsize::new(0));
+        let captured = std::sync::Mutex::new(probe.captured());
+        // The count lets loom stop a thread in the middle of a call.
+        let wake = move || _ = (&captured, calls.fetch_add(1, Relaxed));
+        let driver = Builder::new().build_driver(wake).unwrap();
         let (handle, mut sleep) = (driver.handle(), driver.sleep(ns(5)));
         race(move || _ = Bell::new().poll(&mut sleep), || drop(driver));
         assert!(handle.is_terminated());
-        assert_eq!(Arc::strong_count(&bell), 1);
+        assert_eq!(probe.drops(), 1);
     });
 }

@@ -83,6 +83,7 @@ impl Engine {
     fn recover_ticket(&self, task: &Task) -> Option<Ticket> {
         self.take_ticket(task).or_else(|| {
             // With the fence of whoever is filing it: this finds the ticket, or they the change.
+            // Loom cannot miss it, because pinning fences too. That is no promise of the epochs'.
             fence(SeqCst);
             self.take_ticket(task)
         })

@@ -110,7 +110,7 @@ impl<F: ?Sized> Hook<F> {
     pub(crate) fn retire(&self) {
         let Some(installed) = &self.0 else { return };
         installed.retired.store(true, Relaxed);
-        // See `with`. As in `Waiters::wake_all`, loom's locks hide the need for it.
+        // See `with`.
         fence(SeqCst);
         let closure = installed.closure.try_write().map(|mut slot| slot.take());
         contain(|| drop(closure));

@@ -3,7 +3,7 @@
 //! No wake-up is lost, because each side writes, and only then reads what the other writes:
 //!
 //! ```text
-//!     filer:    fill a cell           SeqCst   if `next_turn` is too late: lower it, and ring
+//!     filer:    mark a slot           SeqCst   if `next_turn` is too late: lower it, and ring
 //!     advance:  store `next_turn`     fence    look through the wheel again
 //! ```
 //!

@@ -9,17 +9,16 @@ use std::collections::VecDeque;
 use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::{LockResult, TryLockResult};
 use std::time::{Duration, Instant};
 use std::{io, ptr, thread};
 
 use loom::sync::{Condvar, atomic};
 use loom::thread::AccessError;
 
-use super::lock;
-
 pub(crate) use loom::cell::UnsafeCell;
 pub(crate) use loom::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicUsize, fence};
-pub(crate) use loom::sync::{Arc, Mutex, MutexGuard, RwLock};
+pub(crate) use loom::sync::{Arc, MutexGuard, RwLock};
 pub(crate) use loom::thread::{JoinHandle, yield_now};
 
 #[cfg(not(crossbeam_loom))]
@@ -125,6 +124,35 @@ impl<A> Deref for Coherent<A> {
     }
 }
 
+/// A mutex that can be found locked. Loom switches threads only at an atomic operation, so with
+/// none in a critical section a `try_lock` would always succeed.
+#[derive(Default)]
+pub(crate) struct Mutex<T> {
+    inner: loom::sync::Mutex<T>,
+    /// It orders nothing.
+    pause: AtomicBool,
+}
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self {
+            inner: loom::sync::Mutex::new(value),
+            pause: AtomicBool::default(),
+        }
+    }
+
+    pub(crate) fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
+        let guard = self.inner.lock();
+        self.pause.swap(true, Relaxed);
+        guard
+    }
+
+    pub(crate) fn try_lock(&self) -> TryLockResult<MutexGuard<'_, T>> {
+        self.pause.swap(true, Relaxed);
+        self.inner.try_lock()
+    }
+}
+
 pub(crate) const fn scaled(_real: usize, modelled: usize) -> usize {
     modelled
 }
@@ -134,7 +162,7 @@ loom::lazy_static! {
 }
 
 /// Somewhere to sleep.
-type Bed = std::sync::Arc<(Mutex<()>, Condvar)>;
+type Bed = std::sync::Arc<(loom::sync::Mutex<()>, Condvar)>;
 
 // Loom runs all of a model's threads on one real thread, so they share these.
 std::thread_local! {
@@ -182,7 +210,7 @@ fn untracked_now() -> Instant {
 }
 
 fn wake_all(bed: &Bed) {
-    drop(lock(&bed.0));
+    drop(bed.0.lock().unwrap());
     bed.1.notify_all();
 }
 
@@ -192,7 +220,7 @@ fn sleep(bed: &Bed, until: Option<Instant>, awake: impl Fn() -> bool) {
     if until.is_some() {
         BEDS.with_borrow_mut(|beds| beds.push(bed.clone()));
     }
-    let mut guard = lock(&bed.0);
+    let mut guard = bed.0.lock().unwrap();
     while !awake() && until.is_none_or(|until| now() < until) {
         guard = bed.1.wait(guard).unwrap();
     }
@@ -232,7 +260,7 @@ impl Futex {
     }
 
     pub(crate) fn wake_one(&self) {
-        drop(lock(&self.bed.0));
+        drop(self.bed.0.lock().unwrap());
         self.bed.1.notify_one();
     }
 }

@@ -50,8 +50,7 @@ impl Waiters {
 
     /// Wakes every waiter, or leaves that to one that holds the lock. The event is recorded.
     pub(crate) fn wake_all(&self) {
-        // With the fence in `set`. Loom cannot miss this one: its `try_lock` never reads a stale
-        // value, while the real one is a relaxed load when it fails.
+        // With the fence in `set`: this finds the lock free, or its holder finds the event.
         fence(SeqCst);
         let Ok(mut list) = self.0.try_lock() else {
             return;

@@ -4,7 +4,7 @@
 
 use std::array;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::geometry::SlotId;
 use crate::shard::Shard;
@@ -74,8 +74,8 @@ impl ChunkRef<'_> {
             // Release, with the load in `Wheel::remove`: the chunk is initialised.
             address.chunk.store(self.pointer.as_ptr().cast(), Release);
             let raw = ticket.into_raw();
-            // It releases the task to `take` and `drain`, and is the write of `Wheel::insert`.
-            if (cell.compare_exchange(ptr::null_mut(), raw.as_ptr(), SeqCst, Relaxed)).is_ok() {
+            // Release: see `take` and `drain`.
+            if (cell.compare_exchange(ptr::null_mut(), raw.as_ptr(), Release, Relaxed)).is_ok() {
                 return Ok(filled);
             }
             // SAFETY: wheel rule 1: the pointer never reached a cell.

@@ -84,10 +84,11 @@ impl Wheel {
 
     /// Files `ticket` under `deadline`.
     ///
-    /// It needs no fence. Its writes to the cell and the slot's mark are `SeqCst`, and so are the
-    /// filer's loads that follow: of the mark, the cursor, `next_turn` and the phase. Whoever writes
-    /// one of the last three fences before looking through the wheel. So either they find the
-    /// ticket, or the filer finds what they wrote.
+    /// It needs no fence. Whoever takes a slot exchanges its head and then each cell, and so finds
+    /// the ticket or makes the filer go elsewhere. What is left is to know that the slot will be
+    /// taken. Its mark is set or read with `SeqCst`, and so are the cursor, `next_turn` and the phase
+    /// after that. Whoever writes one of those three fences before reading the marks. So either they
+    /// find the mark, or the filer finds what they wrote.
     #[inline]
     pub(crate) fn insert(&self, shard: Shard, ticket: Ticket, deadline: Nanos) -> Inserted {
         let place = self.cursor().place(deadline);

@@ -102,7 +102,7 @@ impl Slots {
         // Every filer checks, because the one that linked the chunk may have been preempted.
         if !self.is_occupied(id) {
             let (word, bit) = self.occupancy_bit(id);
-            // It releases the chunk to whoever clears this mark, and is a write of `Wheel::insert`.
+            // It releases the chunk to whoever clears this mark. SeqCst: see `Wheel::insert`.
             word.fetch_or(bit, SeqCst);
         }
     }
