@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Plants the bugs of plants.toml in a scratch copy, one at a time, and checks that each is caught.
 
-Usage: run.py [part of a name ...]. It needs Python 3.11.
+Usage: run.py [--check | part of a name ...]. It needs Python 3.11.
+With --check it only makes sure that every plant still applies, and that every fence is listed.
 """
 
 import shutil
@@ -78,6 +79,8 @@ def main() -> None:
     listing = tomllib.loads((HERE / "plants.toml").read_text())
     plants = [Plant(**entry) for entry in listing["plant"]]
     require_every_fence([*plants, *(Site(**entry) for entry in listing["unseen"])])
+    if sys.argv[1:] == ["--check"]:
+        return
     plants = [plant for plant in plants if any(part in plant.name for part in sys.argv[1:] or [""])]
     if not plants:
         sys.exit("no plant has such a name")

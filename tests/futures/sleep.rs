@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tourbillon::Scheduler;
 
-use crate::support::{HOUR, NANOSECOND, Probe, ms, simulation};
+use crate::support::{HOUR, NANOSECOND, Probe, ms, simulation, without_hanging};
 
 #[test]
 fn ends_on_its_nanosecond_at_every_scale() {
@@ -149,11 +149,10 @@ fn a_sleep_that_keeps_being_pushed_back_stays_quiet() {
 #[test]
 fn a_long_sleep_that_is_first_polled_after_its_deadline_is_woken() {
     let scheduler = Scheduler::new(1).unwrap();
-    let mut sleep = scheduler.sleep(Duration::from_secs(1));
+    let sleep = scheduler.sleep(Duration::from_secs(1));
     let later = scheduler.schedule_at(sleep.deadline(), || ());
     later.unwrap().join().unwrap();
-    let probe = Probe::waiting_on(&mut sleep);
-    assert_eq!(probe.woken_with(&mut sleep), Ok(()));
+    without_hanging(|| assert_eq!(futures_executor::block_on(sleep), Ok(())));
 }
 
 #[test]
