@@ -346,3 +346,28 @@ impl Refs {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_step_has_a_word_of_its_own() {
+        use Ending::*;
+
+        let times = [Nanos::ZERO, Nanos::NEVER, Nanos::UNARMED];
+        let steps = [
+            Step::Running(None),
+            Step::Stopping,
+            Step::Closing,
+            Step::Cancelling,
+        ]
+        .into_iter()
+        .chain(times.map(Step::Pending))
+        .chain(times.map(Some).map(Step::Running))
+        .chain([Completed, Panicked, Cancelled, Abandoned].map(Step::Ended));
+        for step in steps {
+            assert_eq!(Step::unpack(step.pack()), step);
+        }
+    }
+}

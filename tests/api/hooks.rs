@@ -189,3 +189,14 @@ fn a_timer_stays_usable_after_a_skipped_run() {
     }
     assert_eq!(timeline.take(), [secs(6)]);
 }
+
+#[test]
+fn on_panic_by_itself_is_told_a_one_shots_lateness() {
+    let (latenesses, log) = Log::pair();
+    let builder = one_worker().on_panic(move |info, _| log.push(info.lateness()));
+    let mut sim = builder.build_simulation().unwrap();
+    sim.execute(boom).unwrap();
+    sim.stall(ms(7));
+    sim.advance(NOW);
+    assert_eq!(latenesses.take(), [ms(7)]);
+}

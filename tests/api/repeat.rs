@@ -316,3 +316,13 @@ fn one_off_jitter_covers_its_range_and_follows_the_seed() {
     assert_eq!(draws(1, NEVER), draws(1, NEVER));
     assert_ne!(draws(1, HOUR), draws(2, HOUR));
 }
+
+#[test]
+fn a_run_that_is_exactly_a_period_late_has_missed_one() {
+    let mut sim = Simulation::new();
+    let repeat = Repeat::fixed_rate(ms(10)).starting_at(sim.now());
+    let repeat = repeat.missed_runs(MissedRuns::Skip);
+    sim.schedule_repeating(repeat, |_| ()).unwrap();
+    sim.stall(ms(10));
+    assert_eq!((sim.advance(NOW), sim.advance(ms(10))), (1, 1));
+}

@@ -162,3 +162,11 @@ fn a_long_sleep_that_is_reset_to_the_past_is_ready_at_once() {
     sleep.reset(scheduler.now());
     assert_eq!(Probe::default().poll(&mut sleep), Ready(Ok(())));
 }
+
+#[test]
+fn on_a_simulation_a_late_first_poll_is_ready() {
+    let (mut sim, handle, _) = simulation();
+    let mut sleep = handle.sleep(HOUR);
+    sim.advance(HOUR);
+    assert_eq!(Probe::default().poll(&mut sleep), Ready(Ok(())));
+}
