@@ -62,6 +62,18 @@ fn a_push_against_the_last_worker_retiring() {
     );
 }
 
+/// The timer thread finds a task and no idle worker, just as the one that was started for it begins.
+#[test]
+fn a_starting_worker_against_a_second_being_started() {
+    check_pool(
+        |builder| builder.workers(2).lazy_start(true),
+        |scheduler| {
+            run_a_task(scheduler);
+            assert_eq!(scheduler.metrics().workers, 1);
+        },
+    );
+}
+
 /// The second push wakes nobody if the first worker is still searching, so that worker must.
 #[test]
 fn a_push_against_a_searcher_starting_a_slow_task() {

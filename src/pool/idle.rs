@@ -115,7 +115,8 @@ impl Idle {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.census().0 == 0
+        // Acquire, with `stop_searching`: a task that a searcher took is seen to be gone.
+        self.census.load(Acquire) == 0
     }
 
     pub(super) fn is_watching(&self) -> bool {
@@ -128,7 +129,8 @@ impl Idle {
 
     /// The caller fences and looks at the queue again.
     pub(super) fn stop_searching(&self) {
-        self.census.fetch_sub(Census::SEARCHER, Relaxed);
+        // Release: see `is_empty`.
+        self.census.fetch_sub(Census::SEARCHER, Release);
     }
 
     /// Moves a searcher to a bench. The caller fences, looks again, and calls [`Self::wait`].

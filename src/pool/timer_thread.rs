@@ -56,14 +56,17 @@ struct Recruiter {
 impl Recruiter {
     /// Starts a worker if a task is waiting for one. Returns when to look again.
     fn meet_demand(&mut self, engine: &Arc<Engine>, pool: &Pool, now: Nanos) -> Nanos {
-        if !pool.is_short() || engine.ready.is_empty() || !pool.idle.is_empty() {
+        // Under the lock, so that no worker goes from starting to searching between the looks. One
+        // that is starting will call for the next, whether it gets to run or not.
+        let roster = pool.is_short().then(|| lock(&pool.roster));
+        if roster.as_ref().is_some_and(|roster| roster.starting > 0) {
+            return Nanos::NEVER;
+        }
+        if roster.is_none() || !pool.idle.is_empty() || engine.ready.is_empty() {
             self.failures = 0;
             return Nanos::NEVER;
         }
-        // A worker that is starting will call for the next, whether it gets to run or not.
-        if lock(&pool.roster).starting > 0 {
-            return Nanos::NEVER;
-        }
+        drop(roster);
         if !pool.failing.load(Relaxed) {
             self.failures = 0;
         } else if now < self.next_try {
