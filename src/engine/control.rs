@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Engine;
-
 use crate::repeat::Run;
 use crate::sync::fence;
 use crate::task::{AfterCancel, AfterMove, Claim, Ending, Joiner, Kind, Replace, Task, Ticket};
@@ -83,7 +82,7 @@ impl Engine {
     fn recover_ticket(&self, task: &Task) -> Option<Ticket> {
         self.take_ticket(task).or_else(|| {
             // With the fence of whoever is filing it: this finds the ticket, or they the change.
-            // Loom cannot miss it, because pinning fences too. That is no promise of the epochs'.
+            // Loom cannot see its removal: pinning fences too, though the epochs do not promise to.
             fence(SeqCst);
             self.take_ticket(task)
         })

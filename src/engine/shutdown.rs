@@ -79,14 +79,12 @@ impl Engine {
     /// Cancels the due tasks in the workers' queue, because no worker can be started. A `Timer` has
     /// no handle to tell, so until shutdown it waits on.
     pub(crate) fn abandon_queue(&self) {
+        self.sweep_queue();
         let waits_on = |task: &Task| task.kind() == Kind::Reusable && !self.is_shutdown();
-        let taken = self.sift_queue(|ticket| match self.is_due(ticket) && waits_on(ticket) {
-            true => Continue(Sift::Keep),
-            false => Continue(Sift::Take),
+        let due = self.sift_queue(|ticket| match self.is_due(ticket) && !waits_on(ticket) {
+            true => Continue(Sift::Take),
+            false => Continue(Sift::Keep),
         });
-        let (due, others): (Vec<_>, Vec<_>) =
-            (taken.into_iter()).partition(|ticket| self.is_due(ticket) && !waits_on(ticket));
-        others.into_iter().for_each(|ticket| self.refile(ticket));
         self.cancel_all(&due, Ending::Abandoned, OneShots::Dropped);
     }
 

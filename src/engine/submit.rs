@@ -190,7 +190,7 @@ impl Engine {
     }
 
     /// Takes the tasks that were cancelled or moved later out of the workers' queue.
-    fn sweep_queue(&self) {
+    pub(super) fn sweep_queue(&self) {
         let stale = self.sift_queue(|ticket| match self.is_due(ticket) {
             true => Continue(Sift::Keep),
             false => Continue(Sift::Take),

@@ -1,4 +1,4 @@
-//! Numbers that any thread updates with a plain load and store, at a twentieth of the cost of an
+//! Numbers that any thread updates with a plain load and store, which costs less than an
 //! atomic update. Two updates at once may lose one, so nothing but speed and space may rest on them.
 
 use std::sync::atomic::Ordering::Relaxed;

@@ -206,7 +206,7 @@ impl Hand {
         self.drop_stale_head(wheel);
         // Bounded, because submitters may mark slots as fast as this clears them.
         for span in iter::from_fn(|| next_span(wheel)).take(SlotId::COUNT) {
-            if (wheel.shards.iter()).all(|slots| slots.is_abandoned(span.slot(), &reclaim::pin())) {
+            if is_abandoned(wheel, span) {
                 self.take_everywhere(wheel, span, Nanos::ZERO);
                 self.move_all(wheel);
                 continue;
@@ -306,6 +306,11 @@ impl Hand {
         wheel.shards[chunk.get().shard].drain(&chunk, out);
         self.reclaimer.retire(chunk);
     }
+}
+
+fn is_abandoned(wheel: &Wheel, span: Span) -> bool {
+    let pinned = reclaim::pin();
+    (wheel.shards.iter()).all(|slots| slots.is_abandoned(span.slot(), &pinned))
 }
 
 fn occupied(wheel: &Wheel, level: Level) -> Mask {
