@@ -53,6 +53,12 @@ enum Way {
     Discard,
 }
 
+/// A task that the ledger has counted in.
+struct Entry {
+    unit: Option<Unit>,
+    way: Way,
+}
+
 /// A place for one task. Termination waits until it has been launched and has ended.
 #[must_use = "an admission that is not launched holds up termination"]
 pub(crate) struct Admission {
@@ -81,7 +87,7 @@ impl Home {
                 entered => entered,
             },
         };
-        let (unit, way) = entered.map_err(|refusal| match refusal {
+        let Entry { unit, way } = entered.map_err(|refusal| match refusal {
             Refusal::Closed => engine.reject(RejectReason::Shutdown),
             Refusal::Full => engine.reject(RejectReason::Full),
         })?;
@@ -96,7 +102,7 @@ impl Home {
     }
 
     #[inline]
-    fn enter(&self, way: Way) -> Result<(Option<Unit>, Way), Refusal> {
+    fn enter(&self, way: Way) -> Result<Entry, Refusal> {
         let engine = &*self.engine;
         if engine.phase() != Phase::Running {
             return Err(Refusal::Closed);
@@ -104,16 +110,17 @@ impl Home {
         if engine.is_clogged(way) {
             return Err(Refusal::Full);
         }
-        Ok((Some(engine.ledger.enter(self.shard)?), way))
+        let unit = Some(engine.ledger.enter(self.shard)?);
+        Ok(Entry { unit, way })
     }
 
-    fn enter_without_unit(&self, way: Way) -> Result<(Option<Unit>, Way), Refusal> {
+    fn enter_without_unit(&self, way: Way) -> Result<Entry, Refusal> {
         self.engine.ledger.enter_without_unit()?;
-        Ok((None, way))
+        Ok(Entry { unit: None, way })
     }
 
     #[cold]
-    fn enter_when_full(&self, manner: Manner, way: Way) -> Result<(Option<Unit>, Way), Refusal> {
+    fn enter_when_full(&self, manner: Manner, way: Way) -> Result<Entry, Refusal> {
         let engine = &*self.engine;
         match engine.settings.when_full {
             WhenFull::CallerRuns if manner == Manner::Immediate => {
