@@ -5,6 +5,7 @@
 //! deadline, and steps in when no worker has.
 
 mod idle;
+mod recruiter;
 mod spec;
 mod timer_thread;
 mod worker;
@@ -21,8 +22,7 @@ pub use self::spec::ThreadSpec;
 use crate::engine::{Engine, Hook, Phase, Role, enter};
 use crate::error::{ConfigError, RejectReason};
 use crate::sync::{
-    self, Arc, AtomicBool, AtomicU64, AtomicUsize, Futex, JoinHandle, Mutex, Parker, fence, lock,
-    scaled,
+    self, Arc, AtomicU64, AtomicUsize, Futex, JoinHandle, Mutex, Parker, fence, lock, scaled,
 };
 use crate::unwind::Payload;
 
@@ -64,6 +64,8 @@ struct Roster {
     starting: usize,
     /// How many seats were given up before that.
     forfeited: usize,
+    /// A seat has been forfeited since a worker last began.
+    failing: bool,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -73,8 +75,6 @@ pub(crate) struct Pool {
     /// Both change only under the roster's lock.
     live: AtomicUsize,
     target: AtomicUsize,
-    /// The last worker to be given a seat never ran.
-    failing: AtomicBool,
     idle: Idle,
     /// The deadline that the watcher is waiting for.
     watched: CachePadded<AtomicU64>,
@@ -88,7 +88,6 @@ impl Pool {
             factory,
             live: AtomicUsize::new(0),
             target: AtomicUsize::new(settings.workers),
-            failing: AtomicBool::new(false),
             idle: Idle::new(match settings.keep_alive {
                 Some(_) => Futex::timed(),
                 None => Futex::untimed(),

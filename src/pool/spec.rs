@@ -105,9 +105,10 @@ impl Seat {
     pub(super) fn begin(&mut self) {
         if let Post::Starting(index) = self.post {
             self.post = Post::Working(index);
-            self.pool().failing.store(false, Relaxed);
             self.pool().idle.start_searching();
-            lock(&self.pool().roster).starting -= 1;
+            let mut roster = lock(&self.pool().roster);
+            roster.starting -= 1;
+            roster.failing = false;
         }
     }
 
@@ -124,7 +125,7 @@ impl Seat {
         if let Post::Starting(_) = self.post {
             roster.starting -= 1;
             roster.forfeited += 1;
-            pool.failing.store(true, Relaxed);
+            roster.failing = true;
         }
         roster.vacant.insert(index);
         pool.live.fetch_sub(1, Relaxed);
