@@ -1,0 +1,126 @@
+//! The clock, and sleeping.
+//!
+//! Loom has no clock and no timed wait. Here time stands still until a model calls
+//! [`advance_clock`], which is also the only thing that ends a timed wait.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::time::{Duration, Instant};
+
+use loom::sync::Condvar;
+use loom::sync::atomic::{AtomicBool, AtomicU32};
+
+/// Somewhere to sleep.
+type Bed = std::sync::Arc<(loom::sync::Mutex<()>, Condvar)>;
+
+// Loom runs all of a model's threads on one real thread, so they share these.
+std::thread_local! {
+    static START: Instant = Instant::now();
+    static ELAPSED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    /// Tells loom that reading the clock and moving it do not commute. It orders nothing.
+    static TICKS: RefCell<Option<Rc<AtomicBool>>> = const { RefCell::new(None) };
+    static BEDS: RefCell<Vec<Bed>> = const { RefCell::new(Vec::new()) };
+}
+
+pub(super) fn reset() {
+    ELAPSED.set(Duration::ZERO);
+    TICKS.set(Some(AtomicBool::new(false).into()));
+    BEDS.take();
+}
+
+fn ticks() -> Rc<AtomicBool> {
+    TICKS
+        .with_borrow(Clone::clone)
+        .expect("`begin_execution` was called")
+}
+
+/// Moves real time on, and ends the timed waits whose limit has come.
+pub fn advance_clock(by: Duration) {
+    ticks().store(true, Relaxed);
+    ELAPSED.set(ELAPSED.get() + by);
+    BEDS.with_borrow(Clone::clone).iter().for_each(wake_all);
+}
+
+pub(crate) fn now() -> Instant {
+    ticks().load(Relaxed);
+    untracked_now()
+}
+
+fn untracked_now() -> Instant {
+    START.with(|start| *start + ELAPSED.get())
+}
+
+fn wake_all(bed: &Bed) {
+    drop(bed.0.lock().unwrap());
+    bed.1.notify_all();
+}
+
+/// Sleeps until `awake` or `until`. Unlike a real wait it never returns for nothing, so a lost
+/// wake-up shows as a deadlock.
+fn sleep(bed: &Bed, until: Option<Instant>, awake: impl Fn() -> bool) {
+    if until.is_some() {
+        BEDS.with_borrow_mut(|beds| beds.push(bed.clone()));
+    }
+    let mut guard = bed.0.lock().unwrap();
+    while !awake() && until.is_none_or(|until| now() < until) {
+        guard = bed.1.wait(guard).unwrap();
+    }
+    if until.is_some() {
+        BEDS.with_borrow_mut(|beds| {
+            let own = beds.iter().position(|other| Bed::ptr_eq(bed, other));
+            own.map(|index| beds.swap_remove(index))
+        });
+    }
+}
+
+pub(crate) struct Futex {
+    pub(crate) word: AtomicU32,
+    is_timed: bool,
+    bed: Bed,
+}
+
+impl Futex {
+    pub(crate) fn untimed() -> Self {
+        Self {
+            word: AtomicU32::new(0),
+            is_timed: false,
+            bed: Bed::default(),
+        }
+    }
+
+    pub(crate) fn timed() -> Self {
+        Self {
+            is_timed: true,
+            ..Self::untimed()
+        }
+    }
+
+    pub(crate) fn wait(&self, until: Option<Instant>) {
+        let until = until.filter(|_| self.is_timed);
+        sleep(&self.bed, until, || self.word.load(Relaxed) != 0);
+    }
+
+    pub(crate) fn wake_one(&self) {
+        drop(self.bed.0.lock().unwrap());
+        self.bed.1.notify_one();
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Parker {
+    notified: AtomicBool,
+    bed: Bed,
+}
+
+impl Parker {
+    pub(crate) fn park(&self, until: Option<Instant>) {
+        sleep(&self.bed, until, || self.notified.swap(false, AcqRel));
+    }
+
+    pub(crate) fn unpark(&self) {
+        if !self.notified.swap(true, AcqRel) {
+            wake_all(&self.bed);
+        }
+    }
+}
