@@ -440,3 +440,17 @@ fn asking_a_simulation_for_its_next_deadline_keeps_memory_flat() {
     }
     meter.assert_peaked_at_most(CACHE);
 }
+
+/// A walk would pack every timer into new chunks, and hold up the wheel meanwhile.
+#[test]
+fn a_second_shutdown_does_not_walk_the_wheel_again() {
+    const TASKS: isize = 100_000;
+    let meter = Meter::start();
+    let sim = Simulation::new();
+    schedule_many(&sim, TASKS, light_and_scattered);
+    sim.shutdown();
+    let before = meter.allocations();
+    sim.shutdown();
+    // The margin is for the test harness.
+    assert!(meter.allocations() - before < TASKS as usize / 200);
+}

@@ -1,5 +1,7 @@
 //! Cancelling a one-shot against everything else that can hold its ticket.
 
+use std::task::Wake;
+
 use tourbillon::{Builder, TaskStatus};
 
 use crate::support::*;
@@ -72,6 +74,28 @@ fn cancel_against_a_compaction() {
         let (cancelled, _) = race(move || survivor.cancel(), || jump(&mut sim, start));
         assert!(cancelled);
         assert_eq!(sim.advance_to(deadline), 0);
+    });
+}
+
+/// If either hole went uncounted, the empty chunk would be kept until its deadline.
+#[test]
+fn two_cancels_from_another_shard_ask_for_a_compaction() {
+    check(|| {
+        let bell = Bell::new();
+        let ring = bell.clone();
+        let driver = Builder::new().build_driver(move || ring.wake_by_ref());
+        let driver = driver.unwrap();
+        // Threads take the two shards in turn: this one, the submitter, and the other canceller.
+        assert!(driver.schedule(ns(9), || ()).is_ok());
+        let (handle, deadline) = (driver.handle(), driver.now() + ns(26));
+        let submitter = spawn(move || [(); 2].map(|()| at(&handle, deadline)));
+        let [first, second] = submitter.join().unwrap();
+        let rings = bell.rings();
+        assert_eq!(
+            race(move || first.cancel(), || second.cancel()),
+            (true, true)
+        );
+        assert_eq!(bell.rings(), rings + 1);
     });
 }
 

@@ -1,5 +1,6 @@
 //! The last unit of capacity. A `Driver` has two shards, so one of the threads takes from the other's.
 
+use tourbillon::model::advance_clock;
 use tourbillon::{Builder, Driver, WhenFull};
 
 use crate::support::*;
@@ -45,5 +46,24 @@ fn discarding_the_oldest_against_its_start() {
         driver.run_due(2);
         assert_eq!(oldest.runs() as u64 + driver.metrics().discarded, 1);
         assert_eq!((oldest.drops(), newest.runs()), (1, usize::from(accepted)));
+    });
+}
+
+/// A task that joins the queue during a search for a victim is due, though it was not when the
+/// search began. Sent back to the wheel, it could not be discarded.
+#[test]
+fn discarding_the_oldest_against_another_discard() {
+    check(|| {
+        let driver = room_for_one(WhenFull::DiscardOldest);
+        let handle = driver.handle();
+        driver.execute(|| ()).unwrap();
+        let submit_later = move || {
+            advance_clock(ns(1));
+            handle.execute(|| ()).is_ok()
+        };
+        let accepted = race(submit_later, || driver.execute(|| ()).is_ok());
+        assert_ne!(accepted, (false, false));
+        assert!(driver.execute(|| ()).is_ok());
+        assert_eq!(driver.metrics().pending, 1);
     });
 }

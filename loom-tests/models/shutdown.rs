@@ -139,6 +139,18 @@ fn firing_against_shutdown_now() {
     });
 }
 
+/// The shutdown puts off the next turn for ever, and the clock must not follow it.
+#[test]
+fn advancing_against_shutdown_now() {
+    check(|| {
+        let (mut sim, start) = simulation(Builder::new());
+        let (handle, end) = (sim.handle(), start + ns(2));
+        book_turn(&sim, end);
+        race(move || handle.shutdown_now(), || sim.advance_to(end));
+        assert_eq!(sim.now(), end);
+    });
+}
+
 #[test]
 fn moving_a_due_task_later_against_a_shutdown_that_cancels() {
     check(|| {

@@ -39,7 +39,10 @@ class Site:
 
 @dataclass(frozen=True, kw_only=True)
 class Plant(Site):
-    model: str
+    """Its `check` is a model, or else a test in the `program` that these cargo arguments name."""
+
+    check: str
+    program: str | None = None
     new: str = ""
 
     def planted(self) -> str:
@@ -52,27 +55,36 @@ def require_every_fence(sites: list[Site]) -> None:
     for path in (ROOT / "src").rglob("*.rs"):
         file, source = path.relative_to(ROOT).as_posix(), path.read_text()
         for offset in range(len(source)):
-            is_fence = source.startswith(FENCE, offset) and file != "src/sync/model.rs"
+            is_fence = source.startswith(FENCE, offset) and not file.startswith("src/sync/model/")
             if is_fence and (file, offset) not in listed:
                 line = source.count("\n", 0, offset) + 1
                 sys.exit(f"the fence at {file}:{line} is not in plants.toml")
 
 
-def loom(copy: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
-    command = ["cargo", "loom", "--target-dir", str(HERE.parent / "target" / "plants"), *arguments]
+def cargo(copy: Path, program: str | None, *arguments: str) -> subprocess.CompletedProcess[str]:
+    target = ["--target-dir", str(HERE.parent / "target" / "plants")]
+    command = ["cargo", *(["test", program] if program else ["loom"]), *target, *arguments]
     return subprocess.run(command, cwd=copy, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
 
 
+def require_checks_pass(copy: Path, plants: list[Plant]) -> None:
+    for program in {plant.program for plant in plants}:
+        checks = {plant.check for plant in plants if plant.program == program}
+        run = cargo(copy, program, "--", "--exact", *checks)
+        if f"ok. {len(checks)} passed" not in run.stdout:
+            sys.exit(f"a check is missing, or fails with no bug planted:\n{run.stdout}{run.stderr}")
+
+
 def failure(copy: Path, plant: Plant) -> str | None:
-    """What the plant's model panics with, if it does."""
-    build = loom(copy, "--no-run")
+    """What the plant's check panics with, if it does."""
+    build = cargo(copy, plant.program, "--no-run")
     if build.returncode != 0:
         sys.exit(f"'{plant.name}' does not compile:\n{build.stderr}")
-    run = loom(copy, "--", "--exact", "--nocapture", plant.model)
+    run = cargo(copy, plant.program, "--", "--exact", "--nocapture", plant.check)
     if run.returncode == 0:
         return None
     panic = run.stderr.partition("panicked at")[2].splitlines()
-    return panic[1] if len(panic) > 1 else "the model crashed"
+    return panic[1] if len(panic) > 1 else "it crashed"
 
 
 def main() -> None:
@@ -91,17 +103,14 @@ def main() -> None:
         # Fresh times, or cargo would keep the last run's build, with its last bug.
         ignore = shutil.ignore_patterns("target", ".git")
         shutil.copytree(ROOT, copy, ignore=ignore, copy_function=shutil.copy)
-        models = {plant.model for plant in plants}
-        clean = loom(copy, "--", "--exact", *models)
-        if f"ok. {len(models)} passed" not in clean.stdout:
-            sys.exit(f"a model is missing, or fails with no bug planted:\n{clean.stdout}{clean.stderr}")
+        require_checks_pass(copy, plants)
         for plant in plants:
             (copy / plant.file).write_text(plant.planted())
             cause = failure(copy, plant)
             shutil.copy(ROOT / plant.file, copy / plant.file)
             missed += cause is None
             verdict = "MISSED" if cause is None else "caught"
-            print(f"{verdict}  {plant.name}\n        {plant.model}: {(cause or 'passes')[:70]}", flush=True)
+            print(f"{verdict}  {plant.name}\n        {plant.check}: {(cause or 'passes')[:70]}", flush=True)
     print(f"{len(plants) - missed} of {len(plants)} caught")
     sys.exit(missed > 0)
 

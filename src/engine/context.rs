@@ -133,3 +133,22 @@ impl Engine {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Simulation;
+
+    /// It compares the pointers, and so never follows one that dangles.
+    #[test]
+    fn a_frame_ends_with_its_call_even_in_a_panic() {
+        let sim = Simulation::new();
+        enter(sim.engine(), Role::Host, || {
+            let outer = INNERMOST.get();
+            sim.engine()
+                .callback(|| std::panic::resume_unwind(Box::new(())));
+            assert!(!outer.is_null() && INNERMOST.get() == outer);
+        });
+        assert!(INNERMOST.get().is_null());
+    }
+}

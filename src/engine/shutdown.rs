@@ -214,3 +214,27 @@ impl Engine {
         terminated() || (!self.is_calling() && self.termination.block(timeout, terminated))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+    use crate::{RejectReason, Simulation};
+
+    /// The flood that it is meant to stop can keep the wheel turning.
+    #[test]
+    fn a_shutdown_refuses_tasks_while_it_waits_for_the_wheel() {
+        let (sim, start) = (Simulation::new(), Instant::now());
+        let handle = sim.handle();
+        thread::scope(|scope| {
+            let _turning = handle.engine().turn();
+            scope.spawn(|| handle.shutdown());
+            while !handle.is_shutdown() && start.elapsed() < Duration::from_secs(30) {
+                thread::yield_now();
+            }
+            let refusal = handle.execute(|| ()).map_err(|refused| refused.reason());
+            assert_eq!(refusal, Err(RejectReason::Shutdown));
+        });
+    }
+}

@@ -1,6 +1,8 @@
-//! A global allocator that counts live bytes and knows when a thread is inside it.
+//! A global allocator that counts live bytes, knows when a thread is inside it, and can hold one up.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 
@@ -15,6 +17,16 @@ static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 thread_local! {
     // Constant and without a destructor, so a signal handler can read it at any time.
     static IN_ALLOCATOR: AtomicBool = const { AtomicBool::new(false) };
+    static INTERRUPTION: Cell<Option<Interruption>> = const { Cell::new(None) };
+}
+
+type Interruption = ManuallyDrop<Box<dyn FnMut()>>;
+
+/// Runs `work`, and stops to call `interruption` each time that it allocates.
+pub fn interrupting(interruption: impl FnMut() + 'static, work: impl FnOnce()) {
+    INTERRUPTION.set(Some(ManuallyDrop::new(Box::new(interruption))));
+    work();
+    drop(INTERRUPTION.take().map(ManuallyDrop::into_inner));
 }
 
 /// The bytes that the whole process has allocated and not freed.
@@ -56,6 +68,11 @@ static ALLOCATOR: Counting = Counting;
 // SAFETY: every request goes to `System` unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // Taken out for the call, which may allocate too.
+        if let Some(mut interruption) = INTERRUPTION.take() {
+            interruption();
+            INTERRUPTION.set(Some(interruption));
+        }
         // SAFETY: the caller's promises are the ones that `System` needs.
         let block = flagged(|| unsafe { System.alloc(layout) });
         if !block.is_null() {
