@@ -207,6 +207,21 @@ mod tests {
         }
     }
 
+    #[test]
+    fn the_last_deadline_is_found_from_any_distance() {
+        for bits in TICK_BITS..63 {
+            let cursor = Cursor(Nanos(Nanos::LAST.0 - (1 << bits)));
+            let Place::Span(span) = cursor.place(Nanos::LAST) else {
+                panic!("2^{bits} ns is a tick or more");
+            };
+            assert!(
+                cursor
+                    .spans(span.level, Mask::MAX)
+                    .any(|found| found == span)
+            );
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig {
             cases: 20_000,
@@ -228,9 +243,15 @@ mod tests {
             let mask = 1 << (span.slot().index() - span.level.first_slot().index());
             prop_assert_eq!(Vec::from_iter(cursor.spans(span.level, mask)), [span]);
 
+            let attention = Place::Span(span).attention(deadline);
             match Cursor(span.taken_at()).place(deadline) {
-                Place::Span(next) => prop_assert!(next.level.0 < span.level.0),
-                place => prop_assert_eq!((span.level, place), (Level::FINEST, Place::Inbox)),
+                Place::Span(next) => {
+                    prop_assert!(next.level.0 < span.level.0 && attention == span.taken_at());
+                }
+                place => {
+                    prop_assert_eq!((span.level, place), (Level::FINEST, Place::Inbox));
+                    prop_assert_eq!(attention, deadline);
+                }
             }
         }
     }

@@ -20,6 +20,8 @@ mod geometry;
 mod hand;
 mod reclaim;
 mod slots;
+#[cfg(test)]
+mod tests;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
