@@ -109,3 +109,17 @@ impl<T> Index<Shard> for Sharded<T> {
         &self.0[shard.index()]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn a_thread_keeps_its_number_and_the_next_thread_gets_another() {
+        let own = thread_number();
+        assert_ne!(thread::spawn(thread_number).join().unwrap(), own);
+        assert_eq!(thread_number(), own);
+    }
+}

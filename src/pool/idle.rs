@@ -204,6 +204,44 @@ mod tests {
 
     use super::*;
 
+    /// Seats one watcher and two sleepers.
+    fn three_seated() -> Idle {
+        let idle = Idle::new(Futex::timed());
+        assert!(idle.is_empty() && !idle.is_watching());
+        for _ in 0..3 {
+            idle.start_searching();
+            idle.sit();
+        }
+        assert!(!idle.is_empty() && idle.is_watching());
+        idle
+    }
+
+    fn permits(idle: &Idle) -> [u32; 2] {
+        [Bench::Watch, Bench::Sleep].map(|bench| idle.permits(bench).word.load(Relaxed))
+    }
+
+    #[test]
+    fn a_push_wakes_nobody_beside_a_searcher_and_the_watcher_last() {
+        let idle = three_seated();
+        for expected in [[0, 1], [0, 2], [1, 2]] {
+            assert!(idle.wake_one() == Help::Coming && idle.wake_one() == Help::Coming);
+            assert_eq!(permits(&idle), expected);
+            idle.stop_searching();
+        }
+        assert!(idle.wake_one() == Help::AllBusy);
+    }
+
+    #[test]
+    fn each_worker_that_is_woken_gets_one_permit_and_counts_as_searching() {
+        let idle = three_seated();
+        (0..2).for_each(|_| idle.wake(Bench::Watch));
+        assert_eq!(permits(&idle), [1, 0]);
+        idle.wake_all();
+        assert_eq!(permits(&idle), [1, 2]);
+        (0..3).for_each(|_| idle.stop_searching());
+        assert!(idle.is_empty());
+    }
+
     #[test]
     fn a_worker_whose_permit_goes_to_another_keeps_its_limit() {
         let idle = Arc::new(Idle::new(Futex::timed()));

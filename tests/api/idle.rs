@@ -118,14 +118,15 @@ fn waiting_for_a_task_with_no_live_worker_does_not_poll() {
 }
 
 #[test]
-fn a_due_task_behind_a_blocked_worker_causes_no_polling() {
+fn due_tasks_behind_a_blocked_worker_wake_no_thread() {
     let watched = Watched::new(one_worker());
     let _gate = block_worker(&watched.scheduler);
     watched.scheduler.schedule(ms(1), || ()).unwrap();
-    assert_eq!(
-        watched.usage_during(|_| thread::sleep(ms(500))),
-        Usage::default()
-    );
+    let usage = watched.usage_during(|scheduler| {
+        scheduler.execute(|| ()).unwrap();
+        thread::sleep(ms(500));
+    });
+    assert_eq!(usage, Usage::default());
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn report(error: &ConfigError) -> String {
 fn a_bad_setting_is_named_and_leaves_no_thread() {
     type Mistake = fn(Builder) -> Builder;
     let mistakes: [(Mistake, &str); 5] = [
-        (|builder| builder.workers(0), "worker"),
+        (|builder| builder.workers(0), "workers is zero"),
         (|builder| builder.workers(4097), "worker"),
         (|builder| builder.workers(usize::MAX), "worker"),
         (|builder| builder.capacity(0), "capacity"),
@@ -58,7 +58,7 @@ fn whichever_thread_cannot_start_the_cause_is_named_and_none_is_left() {
         census.allow(allowed);
         let error = census.builder().workers(WORKERS).build().unwrap_err();
         assert_mentions(&error, "thread");
-        assert_mentions(report(&error), OUT_OF_THREADS);
+        assert_mentions(error.source().unwrap(), OUT_OF_THREADS);
         assert_eq!((census.started(), census.live()), (allowed, 0));
     }
 }

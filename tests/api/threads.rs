@@ -262,6 +262,46 @@ fn set_workers_starts_no_thread_after_termination() {
 }
 
 #[test]
+fn set_workers_starts_no_thread_after_shutdown_now() {
+    let census = Census::default();
+    let scheduler = census.builder().workers(1).build().unwrap();
+    let (_gate, started) = (block_worker(&scheduler), census.started());
+    scheduler.shutdown_now();
+    scheduler.set_workers(4).unwrap();
+    assert_eq!(census.started(), started);
+}
+
+#[test]
+fn the_factory_is_dropped_at_termination_while_handles_remain() {
+    let tally = Tally::default();
+    let token = tally.token();
+    let builder = one_worker().thread_factory(move |spec| {
+        token.count_run();
+        spec.builder().spawn(|| spec.run())
+    });
+    let _handle = builder.build().unwrap().handle();
+    assert_eq!(tally.runs_and_drops(), (2, 1));
+}
+
+#[test]
+fn under_keep_alive_a_submission_starts_a_worker_only_if_there_is_none() {
+    let census = Census::default();
+    let builder = census.builder().workers(3).keep_alive(ms(1));
+    let scheduler = builder.build().unwrap();
+    await_workers(&scheduler, &census, 0);
+    census.allow(0);
+    let refused = refusal(scheduler.schedule(HOUR, || ()));
+    assert_eq!(refused, Some(RejectReason::NoWorker));
+
+    census.allow(9);
+    let _gate = block_worker(&scheduler);
+    await_workers(&scheduler, &census, 1);
+    let started = census.started();
+    scheduler.schedule(HOUR, || ()).unwrap();
+    assert_eq!(census.started(), started);
+}
+
+#[test]
 fn set_workers_reports_a_thread_that_cannot_start() {
     let census = Census::default();
     let mut host = Kind::Scheduler.build(census.builder().workers(1));

@@ -88,6 +88,27 @@ fn a_rejection_names_its_cause() {
 }
 
 #[test]
+fn a_timeout_error_names_its_cause() {
+    assert_mentions(TimeoutError::Elapsed, "time");
+    assert_mentions(TimeoutError::Rejected(RejectReason::Shutdown), "shut");
+}
+
+#[test]
+fn an_io_error_keeps_the_kind_of_its_cause() {
+    use io::ErrorKind::{InvalidInput, Other, WouldBlock};
+
+    let kinds = [
+        (io::Error::from(RejectReason::ZeroPeriod), InvalidInput),
+        (RejectReason::Full.into(), Other),
+        (ConfigError::ZeroWorkers.into(), InvalidInput),
+        (ConfigError::Spawn(WouldBlock.into()).into(), WouldBlock),
+    ];
+    for (error, kind) in kinds {
+        assert_eq!(error.kind(), kind, "{error}");
+    }
+}
+
+#[test]
 fn a_join_error_names_its_cause() {
     let mut host = Kind::Simulation.host();
     let [cancelled, panicked] = [(); 2].map(|()| host.submit(boom).unwrap());

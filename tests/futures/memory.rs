@@ -3,6 +3,8 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::future::{pending, poll_fn};
+use std::pin::Pin;
+use std::task::Context;
 
 use tourbillon::Repeat;
 
@@ -11,6 +13,7 @@ use crate::support::{HOUR, Probe, ms, simulation};
 thread_local! {
     /// Per thread, because tests run side by side. A simulation works on its caller's thread.
     static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
 }
 
 struct Counting;
@@ -19,6 +22,7 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         LIVE_BYTES.set(LIVE_BYTES.get() + layout.size() as isize);
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         // SAFETY: the caller upholds the contract of `alloc`.
         unsafe { System.alloc(layout) }
     }
@@ -60,6 +64,17 @@ fn a_timer_that_is_due_and_has_not_fired_drops_its_waker_too() {
     assert_eq!(probe.live_wakers(), 0);
     sim.advance(HOUR);
     assert_eq!(probe.wakes(), 0);
+}
+
+#[test]
+fn polling_again_with_the_same_waker_allocates_nothing() {
+    let (_sim, handle, _) = simulation();
+    let (mut sleep, waker) = (handle.sleep(HOUR), Probe::default().waker());
+    let mut poll = || {
+        let poll = Pin::new(&mut sleep).poll(&mut Context::from_waker(&waker));
+        (poll, ALLOCATIONS.get())
+    };
+    assert_eq!(poll(), poll());
 }
 
 #[test]

@@ -170,3 +170,21 @@ fn on_a_simulation_a_late_first_poll_is_ready() {
     sim.advance(HOUR);
     assert_eq!(Probe::default().poll(&mut sleep), Ready(Ok(())));
 }
+
+#[test]
+fn only_a_long_sleep_skips_the_clock_at_its_first_poll() {
+    let driver = Scheduler::builder().build_driver(|| ()).unwrap();
+    let mut sleeps = [ms(999), ms(1000)].map(|delay| driver.sleep(delay));
+    std::thread::sleep(ms(1000));
+    let polls = sleeps.each_mut().map(|sleep| Probe::default().poll(sleep));
+    assert_eq!(polls, [Ready(Ok(())), Pending]);
+}
+
+#[test]
+fn a_sleep_that_has_ended_keeps_its_answer_through_a_shutdown() {
+    let (mut sim, handle, _) = simulation();
+    let mut sleep = handle.sleep(ms(1));
+    assert_eq!(sim.block_on(&mut sleep), Ok(()));
+    sim.shutdown();
+    assert_eq!(Probe::default().poll(&mut sleep), Ready(Ok(())));
+}
