@@ -311,3 +311,20 @@ impl Random {
         Duration::from_nanos(((u128::from(self.next()) * choices) >> 64) as u64)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A change would give every seeded simulation other jitter.
+    #[test]
+    fn the_generator_gives_the_published_draws_of_splitmix64() {
+        let mut random = Random(0);
+        let draws = [
+            0xe220_a839_7b1d_cdaf,
+            0x6e78_9e6a_a1b9_65f4,
+            0x06c4_5d18_8009_454f,
+        ];
+        assert_eq!(draws.map(|_| random.next()), draws);
+    }
+}

@@ -3,13 +3,14 @@
 //! Three or four whole threads are too much to explore from start to end. So each model sets its
 //! scene along one schedule, explores the race, and cleans up along one schedule again.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use loom::sync::mpsc;
 use tourbillon::model::advance_clock;
-use tourbillon::{Builder, Scheduler};
+use tourbillon::{Builder, Scheduler, Sleep};
 
 use crate::support::*;
 
@@ -109,7 +110,7 @@ fn shrinking_against_a_worker_going_to_sleep() {
             .thread_factory(factory)
             .build()
             .unwrap();
-        let [(first, _open_first), (second, open_second)] = [gate(), gate()];
+        let [(first, open_first), (second, open_second)] = [gate(), gate()];
         scheduler.execute(first).unwrap();
         scheduler.execute(second).unwrap();
         begin();
@@ -117,7 +118,7 @@ fn shrinking_against_a_worker_going_to_sleep() {
         scheduler.set_workers(1).unwrap();
         exited.recv().unwrap();
         loom::stop_exploring();
-        _open_first();
+        open_first();
         drop(scheduler);
         exited.recv().unwrap();
     });
@@ -132,6 +133,18 @@ impl Wake for Opener {
     }
 }
 
+/// Polls `sleep`, and returns a closure that blocks until it has been woken.
+fn wait_for(sleep: &mut Sleep) -> impl FnOnce() + use<> {
+    let (wait, open) = gate();
+    let waker = Waker::from(Arc::new(Opener(Some(Box::new(open) as Box<_>).into())));
+    assert!(
+        Pin::new(sleep)
+            .poll(&mut Context::from_waker(&waker))
+            .is_pending()
+    );
+    wait
+}
+
 /// The only worker is blocked, so the timer thread is on its own. It is woken for a deadline that
 /// has been cancelled, and is planning its next sleep while the new timer is filed.
 #[test]
@@ -139,20 +152,14 @@ fn a_timer_against_the_timer_thread_going_to_sleep() {
     check_pool(
         |builder| builder,
         |scheduler| {
-            let ((block, unblock), (wait, open)) = (gate(), gate());
+            let (block, unblock) = gate();
             scheduler.execute(block).unwrap();
             assert!(scheduler.schedule(ns(1), || ()).unwrap().cancel());
-            let waker = Waker::from(Arc::new(Opener(Some(Box::new(open) as Box<_>).into())));
-            let mut sleep = std::pin::pin!(scheduler.sleep(ns(6)));
+            let mut sleep = scheduler.sleep(ns(6));
             settle();
             advance_clock(ns(2));
             loom::explore();
-            assert!(
-                sleep
-                    .as_mut()
-                    .poll(&mut Context::from_waker(&waker))
-                    .is_pending()
-            );
+            let wait = wait_for(&mut sleep);
             advance_clock(ns(5));
             wait();
             unblock();
@@ -169,6 +176,47 @@ fn the_watcher_against_the_timer_thread() {
             begin();
             advance_clock(ns(3));
             task.join().unwrap();
+        },
+    );
+}
+
+/// Once it has had to step in, the timer thread keeps to the deadlines and waits for no worker.
+#[test]
+fn the_timer_thread_against_the_clock() {
+    check_pool(
+        |builder| builder,
+        |scheduler| {
+            let (block, unblock) = gate();
+            scheduler.execute(block).unwrap();
+            let mut sleeps = [1, 3].map(|delay| scheduler.sleep(ns(delay)));
+            let [first, second] = sleeps.each_mut().map(wait_for);
+            settle();
+            advance_clock(ns(2));
+            first();
+            begin();
+            advance_clock(ns(1));
+            second();
+            unblock();
+        },
+    );
+}
+
+/// A shutdown has each queued task in its hands for a moment, and the next must not overtake it.
+#[test]
+fn the_only_worker_against_a_shutdown_looking_through_the_queue() {
+    check_pool(
+        |builder| builder,
+        |scheduler| {
+            let ((block, unblock), probe) = (gate(), Probe::default());
+            scheduler.execute(block).unwrap();
+            scheduler.execute(probe.task()).unwrap();
+            let second = scheduler.submit(move || probe.runs()).unwrap();
+            begin();
+            unblock();
+            scheduler.shutdown();
+            loom::stop_exploring();
+            assert_eq!(second.join().unwrap(), 1);
+            loom::explore();
         },
     );
 }

@@ -79,6 +79,18 @@ fn submit_against_shutdown() {
     submit_against(Close::CancellingDelayed, 0, TaskStatus::Completed);
 }
 
+/// A task with no handle takes another way into the queue.
+#[test]
+fn execute_against_shutdown() {
+    check(|| {
+        let (mut sim, _) = simulation(Builder::new());
+        let handle = sim.handle();
+        let (accepted, ()) = race(move || handle.execute(|| ()).is_ok(), || sim.shutdown());
+        assert_eq!(sim.advance(Duration::ZERO), usize::from(accepted));
+        assert!(sim.is_terminated());
+    });
+}
+
 #[test]
 fn submit_against_shutdown_now() {
     submit_against(Close::Now, 0, TaskStatus::Cancelled);

@@ -37,3 +37,22 @@ impl fmt::Display for TaskId {
         self.0.fmt(f)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn ids_rise_on_each_thread_and_no_two_threads_share_one() {
+        const EACH: usize = 3 * BLOCK as usize;
+        let draw = || Vec::from_iter((0..EACH).map(|_| TaskId::next()));
+        let first = TaskId::next();
+        let (theirs, ours) = (thread::spawn(draw).join().unwrap(), draw());
+        assert!(first < ours[0] && ours.is_sorted() && theirs.is_sorted());
+        let names = HashSet::<_>::from_iter(ours.iter().chain(&theirs).map(TaskId::to_string));
+        assert_eq!(names.len(), 2 * EACH);
+    }
+}

@@ -138,3 +138,10 @@ fn coalescing_saves_wake_ups() {
     });
     assert!(usage.wake_ups < 100, "{usage:?}");
 }
+
+#[test]
+fn spinning_spends_the_time_before_a_deadline_awake() {
+    let watched = Watched::new(one_worker().spin(HOUR));
+    watched.scheduler.schedule(HOUR, || ()).unwrap();
+    eventually(|| watched.usage().cpu >= ms(200));
+}

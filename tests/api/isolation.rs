@@ -155,8 +155,8 @@ fn surviving_tasks_run_while_shutdown_is_stuck_in_a_destructor() {
     }
 }
 
-#[test]
-fn calls_go_through_while_the_timer_thread_has_yet_to_start() {
+/// A scheduler whose timer thread waits at a gate, which is dropped before the scheduler joins it.
+fn without_timer_thread() -> (Scheduler, Gate) {
     let (gate, pass) = gate();
     let pass = Arc::new(Mutex::new(pass));
     let builder = one_worker().thread_factory(move |spec| {
@@ -169,11 +169,38 @@ fn calls_go_through_while_the_timer_thread_has_yet_to_start() {
         })
     });
     let scheduler = in_background(|| builder.build().unwrap()).result();
-    // Declared after the scheduler, so that a failure opens it before the threads are joined.
-    let gate = gate;
     gate.await_arrival();
+    (scheduler, gate)
+}
+
+#[test]
+fn calls_go_through_while_the_timer_thread_has_yet_to_start() {
+    let (scheduler, gate) = without_timer_thread();
     let task = scheduler.schedule(ms(1), || ()).unwrap();
     assert_makes_progress(&scheduler);
     gate.open();
     finish(task).unwrap();
+}
+
+/// That is what spares each timer a second wake-up.
+#[test]
+fn an_idle_worker_meets_deadlines_without_the_timer_thread() {
+    let (scheduler, _gate) = without_timer_thread();
+    // Filed while the worker is busy, because it takes the timer thread to disturb its sleep.
+    let busy = block_worker(&scheduler);
+    let task = scheduler.schedule(ms(20), || ()).unwrap();
+    let await_alarm = set_alarm(&scheduler, ms(40));
+    busy.open();
+    finish(task).unwrap();
+    await_alarm();
+}
+
+/// The timer thread steps in for a worker that is slow to wake, so this may take several tries.
+#[test]
+fn a_sleeping_worker_is_told_of_a_new_deadline() {
+    let scheduler = one_worker().thread_name("pool").build().unwrap();
+    eventually(|| {
+        thread::sleep(A_WHILE);
+        set_alarm(&scheduler, ms(5))().name() == Some("pool-1")
+    });
 }

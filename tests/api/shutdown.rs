@@ -301,3 +301,15 @@ fn shutdown_timeout_gives_up_on_a_distant_task() {
     assert!(!scheduler.shutdown_timeout(ms(5)));
     assert_eq!(task.status(), TaskStatus::Cancelled);
 }
+
+#[test]
+fn a_periodic_task_that_is_kept_works_off_its_backlog_and_spares_the_other_tasks() {
+    let builder = one_worker().run_periodic_after_shutdown(true);
+    let mut sim = builder.build_simulation().unwrap();
+    sim.schedule_at_fixed_rate(ms(1), ms(1), || ()).unwrap();
+    let later = sim.schedule(HOUR, || ()).unwrap();
+    sim.shutdown();
+    sim.stall(ms(5));
+    assert_eq!(sim.advance(ms(1)), 6);
+    assert!(!later.is_finished());
+}

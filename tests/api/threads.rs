@@ -234,6 +234,20 @@ fn surplus_workers_finish_their_task_before_they_leave() {
 }
 
 #[test]
+fn a_surplus_worker_does_not_go_on_with_the_backlog() {
+    let scheduler = Scheduler::new(2).unwrap();
+    let blocked = block_workers(&scheduler, 2);
+    let (first, pass) = gate();
+    scheduler.execute(pass).unwrap();
+    let second = scheduler.submit(|| ()).unwrap();
+    scheduler.set_workers(1).unwrap();
+    drop(blocked);
+    first.await_arrival();
+    eventually(|| scheduler.metrics().workers == 1);
+    assert!(!second.is_finished());
+}
+
+#[test]
 fn a_task_can_resize_its_own_pool() {
     let mut host = Kind::Scheduler.host();
     for workers in [3, 1] {

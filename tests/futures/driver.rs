@@ -108,3 +108,16 @@ fn the_loop_serves_futures_on_another_thread() {
         assert_eq!(client.join().unwrap(), thread::current().id());
     });
 }
+
+#[test]
+fn one_call_of_run_due_gets_past_a_crowd_of_timers_to_the_task_behind_them() {
+    let mut driver = EventLoop::new().driver;
+    let mut sleeps = Vec::from_iter((0..5000).map(|_| driver.sleep(HOUR)));
+    let probes = Vec::from_iter(sleeps.iter_mut().map(Probe::waiting_on));
+    let task = driver.schedule(HOUR, || ()).unwrap();
+    let now = driver.now();
+    sleeps.iter_mut().for_each(|sleep| sleep.reset(now));
+    assert!(task.reschedule_at(now));
+    assert_eq!(driver.run_due(1), 1);
+    assert!(probes.iter().all(|probe| probe.wakes() == 1));
+}

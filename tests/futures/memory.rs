@@ -118,3 +118,23 @@ fn timeouts_that_never_elapse_do_not_pile_up() {
     let growth = serve_requests(100_000) - warm;
     assert!(growth < 400_000, "grew by {growth} bytes");
 }
+
+/// A thread keeps a spare reference to the scheduler whose task or timer it last dropped.
+#[test]
+fn a_host_is_freed_with_its_last_timer_whichever_goes_first() {
+    let lifetimes: [fn(); 2] = [
+        || drop(simulation().0.sleep(HOUR)),
+        || {
+            let sleep = simulation().0.sleep(HOUR);
+            drop(sleep);
+        },
+    ];
+    // The thread's first call into the wheel registers it, for good.
+    drop(simulation());
+    let baseline = LIVE_BYTES.get();
+    for lifetime in lifetimes {
+        lifetime();
+        // The slots of a wheel alone come to 16 KiB.
+        assert!(LIVE_BYTES.get() - baseline < 8 << 10);
+    }
+}

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::task::{Context, Wake, Waker};
-use std::thread;
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use tourbillon::{Handle, JoinError, TaskHandle};
@@ -29,11 +29,16 @@ pub fn eventually(mut done: impl FnMut() -> bool) {
 /// Waits until what is due has joined the workers' queue, even with every worker blocked.
 #[track_caller]
 pub fn await_release(handle: &Handle) {
-    struct Ring(Sender<()>);
+    set_alarm(handle, us(1))();
+}
+
+/// Files an async timer, and returns a closure that waits for it and says which thread fired it.
+pub fn set_alarm(handle: &Handle, delay: Duration) -> impl FnOnce() -> Thread + use<> {
+    struct Ring(Sender<Thread>);
 
     impl Wake for Ring {
         fn wake(self: Arc<Self>) {
-            self.0.send(()).unwrap();
+            self.0.send(thread::current()).unwrap();
         }
     }
 
@@ -46,8 +51,11 @@ pub fn await_release(handle: &Handle) {
             .poll(&mut Context::from_waker(&waker))
             .is_pending()
     );
-    sleep.reset(handle.now() + us(1));
-    rung.recv_timeout(PATIENCE).expect("the wheel stands still");
+    sleep.reset(handle.now() + delay);
+    move || {
+        let _still_filed = sleep;
+        rung.recv_timeout(PATIENCE).expect("the wheel stands still")
+    }
 }
 
 /// Joins a task that other threads run.
