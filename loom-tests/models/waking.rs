@@ -72,6 +72,22 @@ fn moving_a_batched_task_earlier_against_the_loop_going_to_sleep() {
     });
 }
 
+/// A submitter that finds the shutdown's plan early enough does not ring, so the shutdown must.
+#[test]
+fn schedule_against_a_shutdown_while_the_loop_sleeps() {
+    check(|| {
+        let (mut driver, bell, _) = driver();
+        assert_eq!(driver.next_wake(), None);
+        let handle = driver.handle();
+        race(
+            move || handle.schedule(ns(9), || ()).is_ok(),
+            || driver.shutdown(),
+        );
+        // For the task if it was accepted, and otherwise for termination.
+        assert!(bell.rings() > 0);
+    });
+}
+
 #[test]
 fn the_wake_callback_is_dropped_when_a_call_races_termination() {
     check(|| {
