@@ -247,3 +247,24 @@ impl Pool {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Builder;
+
+    /// An exited thread keeps its stack for as long as its handle is held.
+    #[test]
+    fn the_handles_of_workers_that_have_left_do_not_pile_up() {
+        let builder = Builder::new().workers(1).keep_alive(Duration::ZERO);
+        let scheduler = builder.build().unwrap();
+        let pool = scheduler.engine().pool().unwrap();
+        for _ in 0..200 {
+            scheduler.submit(|| ()).unwrap().join().unwrap();
+            while pool.live() > 0 {
+                sync::yield_now();
+            }
+        }
+        assert!(lock(&pool.roster).threads.len() < 100);
+    }
+}

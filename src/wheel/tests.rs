@@ -2,6 +2,7 @@
 
 use std::iter;
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::chunk::CELLS;
@@ -28,8 +29,7 @@ impl Rig {
     }
 
     fn file_in(&self, shard: Shard, deadline: Nanos) -> Task {
-        let (id, unit) = (TaskId::next(), None);
-        let ticket = Ticket::detached(Once::new(|| ()), Label { id, deadline, unit });
+        let ticket = Ticket::detached(Once::new(|| ()), label(deadline));
         let task = Task::clone(&ticket);
         let inserted = self.wheel.insert(shard, ticket, deadline);
         assert!(matches!(inserted, Inserted::InTime(_)));
@@ -70,6 +70,11 @@ impl Rig {
         }
         turns
     }
+}
+
+fn label(deadline: Nanos) -> Label {
+    let (id, unit) = (TaskId::next(), None);
+    Label { id, deadline, unit }
 }
 
 fn chunk_of(task: &Task) -> *mut () {
@@ -189,4 +194,15 @@ fn a_pinned_thread_puts_off_freeing_and_does_not_make_the_hand_spin() {
         assert!(is_patient(), "the chunks are never freed");
         rig.advance_to(Nanos::ZERO);
     }
+}
+
+/// A filer that a shutdown has overtaken can leave a chunk behind.
+#[test]
+fn what_is_left_in_a_slot_goes_with_the_wheel() {
+    let (rig, captured) = (Rig::new(), Arc::new(()));
+    let held = captured.clone();
+    let ticket = Ticket::detached(Once::new(move || drop(held)), label(SECOND));
+    let _ = rig.wheel.insert(rig.wheel.local_shard(), ticket, SECOND);
+    drop(rig);
+    assert_eq!(Arc::strong_count(&captured), 1);
 }

@@ -145,3 +145,17 @@ fn spinning_spends_the_time_before_a_deadline_awake() {
     watched.scheduler.schedule(HOUR, || ()).unwrap();
     eventually(|| watched.usage().cpu >= ms(200));
 }
+
+#[test]
+fn only_the_schedulers_threads_ask_for_the_least_timer_slack() {
+    use rustix::thread::{current_timer_slack, set_current_timer_slack};
+
+    // A sandbox may refuse, so the workers are compared with a thread that asks for the same.
+    let least = in_background(|| {
+        let _ = set_current_timer_slack(Some(std::num::NonZeroU64::MIN));
+        current_timer_slack()
+    });
+    let own = current_timer_slack();
+    let workers = Kind::Scheduler.host().call(current_timer_slack);
+    assert_eq!((workers, current_timer_slack()), (least.result(), own));
+}
