@@ -250,3 +250,11 @@ fn a_task_can_invoke_on_its_own_host() {
         assert_eq!(sum, 7);
     }
 }
+
+#[test]
+fn invoke_any_with_no_time_at_all_starts_nothing_and_times_out() {
+    for host in every_host() {
+        let outcome = host.invoke_any([|| Ok::<_, ()>(7)], Some(NOW));
+        assert!(matches!(outcome, Err(InvokeAnyError::TimedOut)));
+    }
+}

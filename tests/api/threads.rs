@@ -374,9 +374,11 @@ fn a_task_that_comes_due_while_threads_cannot_start_is_not_stranded() {
 #[test]
 fn dropping_a_scheduler_whose_threads_cannot_start_ends_its_due_tasks() {
     let (scheduler, _, task) = out_of_threads();
+    let start = Instant::now();
     assert!(task.reschedule(NOW));
     in_background(|| drop(scheduler)).result();
     assert!(task.is_finished());
+    assert!(start.elapsed() >= ms(900), "it gave up too soon");
 }
 
 #[test]
