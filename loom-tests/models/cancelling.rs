@@ -1,7 +1,5 @@
 //! Cancelling a one-shot against everything else that can hold its ticket.
 
-use std::task::Wake;
-
 use tourbillon::{Builder, TaskStatus};
 
 use crate::support::*;
@@ -81,13 +79,10 @@ fn cancel_against_a_compaction() {
 #[test]
 fn two_cancels_from_another_shard_ask_for_a_compaction() {
     check(|| {
-        let bell = Bell::new();
-        let ring = bell.clone();
-        let driver = Builder::new().build_driver(move || ring.wake_by_ref());
-        let driver = driver.unwrap();
+        let (driver, bell, start) = driver();
         // Threads take the two shards in turn: this one, the submitter, and the other canceller.
         assert!(driver.schedule(ns(9), || ()).is_ok());
-        let (handle, deadline) = (driver.handle(), driver.now() + ns(26));
+        let (handle, deadline) = (driver.handle(), start + ns(26));
         let submitter = spawn(move || [(); 2].map(|()| at(&handle, deadline)));
         let [first, second] = submitter.join().unwrap();
         let rings = bell.rings();

@@ -12,7 +12,7 @@ use std::{panic, thread};
 
 use loom::cell::UnsafeCell;
 use loom::sync::mpsc;
-use tourbillon::{Builder, Handle, Simulation, TaskHandle};
+use tourbillon::{Builder, Driver, Handle, Simulation, TaskHandle};
 
 /// `LOOM_MAX_PREEMPTIONS` overrides it.
 const PREEMPTIONS: usize = 2;
@@ -113,6 +113,17 @@ pub fn simulation(builder: Builder) -> (Simulation, Instant) {
     let sim = builder.build_simulation().unwrap();
     let start = sim.now();
     (sim, start)
+}
+
+/// A driver, the bell that its `wake` rings, and its time 0.
+pub fn driver() -> (Driver, Arc<Bell>, Instant) {
+    let bell = Bell::new();
+    let ring = bell.clone();
+    let driver = Builder::new()
+        .build_driver(move || ring.wake_by_ref())
+        .unwrap();
+    let start = driver.now();
+    (driver, bell, start)
 }
 
 /// A simulation that has retired two chunks. The next makes a generation, which it frees as soon as

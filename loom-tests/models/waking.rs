@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Wake;
 use std::time::Instant;
 
 use loom::sync::atomic::AtomicUsize;
@@ -10,16 +9,6 @@ use tourbillon::model::advance_clock;
 use tourbillon::{Builder, Driver};
 
 use crate::support::*;
-
-fn driver() -> (Driver, Arc<Bell>, Instant) {
-    let bell = Bell::new();
-    let ring = bell.clone();
-    let driver = Builder::new()
-        .build_driver(move || ring.wake_by_ref())
-        .unwrap();
-    let start = driver.now();
-    (driver, bell, start)
-}
 
 /// Races `next_wake` with `act`, which gives some task the deadline `due`.
 fn assert_no_oversleep(

@@ -90,14 +90,11 @@ impl Batch {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::task::{Label, Once};
+    use crate::task::Once;
+    use crate::wheel::tests::label;
 
     fn push(batch: &mut Batch, deadline: u64) {
-        let label = Label {
-            id: TaskId::next(),
-            deadline: Nanos(deadline),
-            unit: None,
-        };
+        let label = label(Nanos(deadline));
         batch.push(label.deadline, Ticket::detached(Once::new(|| ()), label));
     }
 

@@ -72,7 +72,7 @@ impl Rig {
     }
 }
 
-fn label(deadline: Nanos) -> Label {
+pub(super) fn label(deadline: Nanos) -> Label {
     let (id, unit) = (TaskId::next(), None);
     Label { id, deadline, unit }
 }

@@ -3,8 +3,6 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::future::{pending, poll_fn};
-use std::pin::Pin;
-use std::task::Context;
 
 use tourbillon::Repeat;
 
@@ -69,11 +67,8 @@ fn a_timer_that_is_due_and_has_not_fired_drops_its_waker_too() {
 #[test]
 fn polling_again_with_the_same_waker_allocates_nothing() {
     let (_sim, handle, _) = simulation();
-    let (mut sleep, waker) = (handle.sleep(HOUR), Probe::default().waker());
-    let mut poll = || {
-        let poll = Pin::new(&mut sleep).poll(&mut Context::from_waker(&waker));
-        (poll, ALLOCATIONS.get())
-    };
+    let (mut sleep, probe) = (handle.sleep(HOUR), Probe::default());
+    let mut poll = || (probe.poll(&mut sleep), ALLOCATIONS.get());
     assert_eq!(poll(), poll());
 }
 
@@ -123,10 +118,14 @@ fn timeouts_that_never_elapse_do_not_pile_up() {
 #[test]
 fn a_host_is_freed_with_its_last_timer_whichever_goes_first() {
     let lifetimes: [fn(); 2] = [
-        || drop(simulation().0.sleep(HOUR)),
         || {
-            let sleep = simulation().0.sleep(HOUR);
-            drop(sleep);
+            let (sim, ..) = simulation();
+            drop(sim.sleep(HOUR));
+        },
+        || {
+            let (sim, ..) = simulation();
+            let _outlives_the_host = sim.sleep(HOUR);
+            drop(sim);
         },
     ];
     // The thread's first call into the wheel registers it, for good.

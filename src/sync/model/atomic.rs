@@ -12,8 +12,8 @@ use loom::sync::atomic::{self, AtomicBool, fence};
 /// Its stores are swaps. Real memory gives all writes to a word one order, but loom leaves a store
 /// unordered with an exchange that read the value before it, and then lets either one win.
 ///
-/// A `SeqCst` write is followed by a fence, since loom treats the ordering itself as `AcqRel`. So a
-/// model notices when such a write is weakened, but not when the load after it is.
+/// A `SeqCst` `fetch_or` is followed by a fence, since loom treats the ordering itself as `AcqRel`. So
+/// a model notices when that write is weakened, but not when the load after it is.
 #[derive(Default)]
 pub(crate) struct Coherent<A>(A);
 
