@@ -2,9 +2,10 @@
 
 use crate::Result;
 use crate::adapters::{Heap, Rayon, TokioSleep, TokioTask, Tourbillon};
+use crate::alarm::early_alarms;
 use crate::catalog::{self, Size, Timer};
 use crate::sample::{EARLY, Sample};
-use crate::workloads::{self, Work, execute, sleep};
+use crate::workloads::{Work, execute, sleep};
 
 pub fn measure(workload: &str, timer: &str, size: Size) -> Result<Sample> {
     let sample = catalog::workloads(size)
@@ -19,7 +20,7 @@ pub fn measure(workload: &str, timer: &str, size: Size) -> Result<Sample> {
         .ok_or(format!(
             "this program cannot run `{workload}` on `{timer}`; see --help"
         ))?;
-    let early = sample.get(EARLY.key).unwrap_or(0.0) + workloads::early_alarms() as f64;
+    let early = sample.get(EARLY.key).unwrap_or(0.0) + early_alarms() as f64;
     Ok(sample.with(EARLY, early))
 }
 

@@ -11,7 +11,7 @@ use crate::catalog::{Size, Timer};
 use crate::sample::PERCENTILES;
 use crate::workloads::{Lateness, Timeouts, Work};
 
-const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/Peers.java");
+const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/Peers.java");
 const CLASSES: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/java-peers");
 
 /// Where Debian's `libnetty-java` puts the wheel and the queue that it needs.

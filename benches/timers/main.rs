@@ -5,6 +5,7 @@
 //! from each.
 
 mod adapters;
+mod alarm;
 mod catalog;
 mod child;
 mod java;
@@ -16,6 +17,7 @@ mod sample;
 mod usage;
 mod workloads;
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::{env, fs};
 
@@ -42,6 +44,11 @@ fn run() -> Result<()> {
         return Ok(());
     }
 
+    // Cargo starts this program in its own package, but paths are typed at the workspace's root.
+    if env::current_dir()? == Path::new(env!("CARGO_MANIFEST_DIR")) {
+        env::set_current_dir("..")?;
+    }
+
     let options = Options::parse(arguments)?;
     match &options.mode {
         Mode::Help => print!("{}", options::help()),
@@ -50,7 +57,7 @@ fn run() -> Result<()> {
             println!("{}", sample.to_json());
         }
         Mode::Suite => {
-            let results = runner::run_suite(&options)?;
+            let results = runner::run_suite(&options, report::progress)?;
             report::print(&results);
             if let Some(path) = &options.json {
                 fs::write(path, format!("{:#}\n", results.to_json()))

@@ -1,11 +1,11 @@
 //! All the runs of one invocation, and their medians.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::catalog::{Size, Timer, Workload};
-use crate::runner::TIME_LIMIT;
 use crate::sample::{EARLY, Sample};
 
 pub struct Results {
@@ -31,7 +31,8 @@ pub struct Row {
 }
 
 pub enum Failure {
-    TooSlow,
+    /// It was stopped after this long.
+    TooSlow(Duration),
     Broke(String),
 }
 
@@ -61,7 +62,7 @@ impl Results {
                     fault(format!("{} fired early", row.early()));
                 }
                 match &row.failure {
-                    Some(Failure::TooSlow) if row.timer.is_peer() => {}
+                    Some(Failure::TooSlow(_)) if row.timer.is_peer() => {}
                     Some(failure) => fault(failure.to_string()),
                     None => {}
                 }
@@ -141,7 +142,7 @@ impl Row {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::TooSlow => write!(f, "stopped after {TIME_LIMIT:?}"),
+            Self::TooSlow(limit) => write!(f, "stopped after {limit:?}"),
             Self::Broke(cause) => write!(f, "failed ({cause})"),
         }
     }

@@ -11,12 +11,13 @@ use crate::options::Options;
 use crate::results::{Failure, Results, Row, Table};
 use crate::sample::Sample;
 use crate::workloads::TIMEOUT;
-use crate::{Result, report, usage};
+use crate::{Result, usage};
 
 /// Ends a hopeless run before any timeout is due, so one that fires in a run is always early.
-pub const TIME_LIMIT: Duration = TIMEOUT.saturating_sub(Duration::from_secs(5));
+const TIME_LIMIT: Duration = TIMEOUT.saturating_sub(Duration::from_secs(5));
 
-pub fn run_suite(options: &Options) -> Result<Results> {
+/// `describe` words each run for the progress that goes to standard error.
+pub fn run_suite(options: &Options, describe: fn(&Workload, &Sample) -> String) -> Result<Results> {
     let mut tables = plan(options);
     let mut setting = machine();
 
@@ -69,7 +70,7 @@ pub fn run_suite(options: &Options) -> Result<Results> {
                 );
                 match run_child(command(workload, row.timer, options, java.as_ref())?)? {
                     Ok(sample) => {
-                        eprintln!("{}", report::progress(workload, &sample));
+                        eprintln!("{}", describe(workload, &sample));
                         row.samples.push(sample);
                     }
                     Err(failure) => {
@@ -147,7 +148,7 @@ fn run_child(mut command: Command) -> Result<std::result::Result<Sample, Failure
     let Ok(output) = output.recv_timeout(TIME_LIMIT) else {
         child.kill()?;
         child.wait()?;
-        return Ok(Err(Failure::TooSlow));
+        return Ok(Err(Failure::TooSlow(TIME_LIMIT)));
     };
     let status = child.wait()?;
     if !status.success() {

@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 use tokio::time;
 
 use super::{Execute, Fire, Schedule, Shared, Sleep, WORKERS};
-use crate::workloads::poll_once;
+use crate::alarm::poll_once;
 
 /// Without the I/O driver, which would add a system call to each sleep and each wake-up.
 fn runtime() -> Runtime {

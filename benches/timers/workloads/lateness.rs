@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{iter, thread};
 
+use super::random;
 use super::timing::{SETTLE, nanos_after, sleep_until};
-use super::{alarm, random};
 use crate::adapters::Fire;
+use crate::alarm::alarm;
 use crate::sample::{CPU, SWITCHES, Sample};
 use crate::usage::Usage;
 

@@ -8,13 +8,12 @@ mod sleep;
 mod timeouts;
 mod timing;
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 pub use execute::execute;
 pub use floors::Floor;
 pub use lateness::Lateness;
-pub use sleep::{poll_once, sleep};
+pub use sleep::sleep;
 pub use timeouts::Timeouts;
 
 /// The delay of a timeout that is cancelled or moved before it fires.
@@ -27,16 +26,4 @@ pub enum Work {
     Execute { tasks: usize },
     Sleep { threads: usize, span: Duration },
     Floor { floor: Floor, span: Duration },
-}
-
-static ALARMS: AtomicUsize = AtomicUsize::new(0);
-
-/// The task of a timer that is not due during the run. It is zero-sized, like an empty closure.
-fn alarm() {
-    ALARMS.fetch_add(1, Relaxed);
-}
-
-/// How many timers have fired although they were not due.
-pub fn early_alarms() -> usize {
-    ALARMS.load(Relaxed)
 }

@@ -1,12 +1,12 @@
 //! What an async timeout costs when the work that it guards finishes first.
 
-use std::pin::{Pin, pin};
-use std::task::{Context, Waker};
+use std::pin::pin;
 use std::time::Duration;
 
+use super::TIMEOUT;
 use super::timing::Race;
-use super::{TIMEOUT, alarm};
 use crate::adapters::Sleep;
+use crate::alarm::poll_once;
 use crate::sample::Sample;
 
 pub fn sleep(timer: &impl Sleep, threads: usize, span: Duration) -> Sample {
@@ -20,15 +20,4 @@ pub fn sleep(timer: &impl Sleep, threads: usize, span: Duration) -> Sample {
         let _entered = timer.enter();
         race.repeat_for(span, || poll_once(pin!(timer.sleep(TIMEOUT))))
     })
-}
-
-/// Registers a sleep that is not due.
-#[inline]
-pub fn poll_once(sleep: Pin<&mut impl Future>) {
-    if sleep
-        .poll(&mut Context::from_waker(Waker::noop()))
-        .is_ready()
-    {
-        alarm();
-    }
 }

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use std::{iter, mem, thread};
 
 use super::timing::{Race, SETTLE, repeat_for};
-use super::{TIMEOUT, alarm, random};
+use super::{TIMEOUT, random};
 use crate::adapters::Schedule;
+use crate::alarm::alarm;
 use crate::sample::{BYTES, SWITCHES, Sample, TIME};
 use crate::usage::Usage;
 
