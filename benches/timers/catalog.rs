@@ -16,6 +16,7 @@ pub enum Timer {
     TokioTask,
     TokioSleep,
     Rayon,
+    SleepLoop,
     Jdk,
     Netty,
     /// No timer at all, for the floors.
@@ -24,7 +25,7 @@ pub enum Timer {
 
 impl Timer {
     /// The timers that the command line can name.
-    pub const NAMED: [Self; 10] = [
+    pub const NAMED: [Self; 11] = [
         Self::Tourbillon,
         Self::Spinning,
         Self::Coalescing,
@@ -32,6 +33,7 @@ impl Timer {
         Self::TokioTask,
         Self::TokioSleep,
         Self::Rayon,
+        Self::SleepLoop,
         Self::Jdk,
         Self::Netty,
         Self::Bare,
@@ -47,6 +49,7 @@ impl Timer {
             Self::TokioTask => "tokio-task",
             Self::TokioSleep => "tokio-sleep",
             Self::Rayon => "rayon",
+            Self::SleepLoop => "sleep-loop",
             Self::Jdk => "jdk",
             Self::Netty => "netty",
             Self::Bare => "bare",
@@ -56,7 +59,7 @@ impl Timer {
     pub fn is_rust_peer(self) -> bool {
         matches!(
             self,
-            Self::Heap | Self::TokioTask | Self::TokioSleep | Self::Rayon
+            Self::Heap | Self::TokioTask | Self::TokioSleep | Self::Rayon | Self::SleepLoop
         )
     }
 
@@ -201,7 +204,9 @@ fn timeouts(size: Size) -> Vec<Workload> {
 
 fn lateness(size: Size) -> Vec<Workload> {
     use Timer::*;
-    use sample::{CPU, EARLY, MAX, P50, P99, P999, SWITCHES};
+    use sample::{
+        CPU, CPU_PER_OPERATION, EARLY, LATE, LONGEST_CALL, MAX, P50, P99, P999, SWITCHES,
+    };
 
     let scatter = |timers, lead, span| {
         Work::Lateness(Lateness::Scatter {
@@ -218,7 +223,17 @@ fn lateness(size: Size) -> Vec<Workload> {
             span: size.millis(4000),
         }),
         timers,
-        columns: &[P99, P50, P999, MAX, CPU, EARLY],
+        columns: &[MAX, P50, P99, P999, CPU, EARLY],
+    };
+    let crowd = |name, summary, timers| Workload {
+        name,
+        summary,
+        work: Work::Crowd {
+            timers: size.count(timers),
+            lead: size.millis(3000),
+        },
+        timers: &[Tourbillon],
+        columns: &[LONGEST_CALL, CPU_PER_OPERATION, EARLY],
     };
 
     vec![
@@ -230,6 +245,15 @@ fn lateness(size: Size) -> Vec<Workload> {
                 Tourbillon, Spinning, Coalescing, Heap, TokioTask, Jdk, Netty,
             ],
             columns: &[P50, P99, MAX, CPU, SWITCHES, EARLY],
+        },
+        Workload {
+            name: "busy",
+            summary: "A 2 ms fixed-rate task for 2 s, while a thread spins on every core. CPU time leaves the spinners out.",
+            work: Work::Busy {
+                span: size.millis(2000),
+            },
+            timers: &[Tourbillon, SleepLoop, Heap],
+            columns: &[LATE, P50, P99, MAX, CPU, EARLY],
         },
         Workload {
             name: "storm",
@@ -251,6 +275,12 @@ fn lateness(size: Size) -> Vec<Workload> {
             // Spawning that many tokio tasks can take longer than the whole span.
             &[Tourbillon, Heap],
         ),
+        crowd(
+            "crowd-small",
+            "400,000 timers with one deadline, on a `Driver` that follows `next_wake` and calls `run_due(64)`. The longest call of either, in the thread's CPU time, and the loop's CPU time per timer.",
+            400_000,
+        ),
+        crowd("crowd-full", "As `crowd-small`, with 4M timers.", 4_000_000),
     ]
 }
 

@@ -1,11 +1,11 @@
 //! One run of one workload on one Rust timer, in this process.
 
 use crate::Result;
-use crate::adapters::{Heap, Rayon, TokioSleep, TokioTask, Tourbillon};
+use crate::adapters::{Heap, Rayon, SleepLoop, TokioSleep, TokioTask, Tourbillon};
 use crate::alarm::early_alarms;
 use crate::catalog::{self, Size, Timer};
 use crate::sample::{EARLY, Sample};
-use crate::workloads::{Work, execute, sleep};
+use crate::workloads::{Work, busy, crowd, execute, sleep};
 
 pub fn measure(workload: &str, timer: &str, size: Size) -> Result<Sample> {
     let sample = catalog::workloads(size)
@@ -37,6 +37,12 @@ fn dispatch(work: Work, timer: Timer) -> Option<Sample> {
         (Work::Lateness(work), Timer::Coalescing) => work.run(leak(Tourbillon::coalescing())),
         (Work::Lateness(work), Timer::Heap) => work.run(leak(Heap::new())),
         (Work::Lateness(work), Timer::TokioTask) => work.run(leak(TokioTask::new())),
+
+        (Work::Busy { span }, Timer::Tourbillon) => busy(leak(Tourbillon::new()), span),
+        (Work::Busy { span }, Timer::Heap) => busy(leak(Heap::new()), span),
+        (Work::Busy { span }, Timer::SleepLoop) => busy(&SleepLoop, span),
+
+        (Work::Crowd { timers, lead }, Timer::Tourbillon) => crowd(timers, lead),
 
         (Work::Execute { tasks }, Timer::Tourbillon) => execute(leak(Tourbillon::new()), tasks),
         (Work::Execute { tasks }, Timer::Heap) => execute(leak(Heap::new()), tasks),

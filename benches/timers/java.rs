@@ -129,8 +129,6 @@ fn arguments(work: Work) -> Option<(&'static str, Vec<usize>)> {
             ("scatter", vec![timers, millis(lead), millis(span)])
         }
         Work::Execute { tasks } => ("execute", vec![tasks]),
-        Work::Lateness(Lateness::Cascade { .. }) | Work::Sleep { .. } | Work::Floor { .. } => {
-            return None;
-        }
+        _ => return None,
     })
 }

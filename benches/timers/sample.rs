@@ -10,6 +10,7 @@ pub enum Unit {
     Nanos,
     Bytes,
     Count,
+    Percent,
 }
 
 #[derive(Clone, Copy)]
@@ -31,6 +32,8 @@ pub const BYTES: Metric = metric("bytes", "memory", Unit::Bytes);
 pub const GROWTH: Metric = metric("growth", "memory growth", Unit::Bytes);
 pub const SWITCHES: Metric = metric("switches", "context switches", Unit::Count);
 pub const EARLY: Metric = metric("early", "early", Unit::Count);
+pub const LATE: Metric = metric("late", "runs over 0.5 ms late", Unit::Percent);
+pub const LONGEST_CALL: Metric = metric("longest_call", "longest call", Unit::Nanos);
 pub const P50: Metric = metric("p50", "p50", Unit::Nanos);
 pub const P99: Metric = metric("p99", "p99", Unit::Nanos);
 pub const P999: Metric = metric("p99.9", "p99.9", Unit::Nanos);

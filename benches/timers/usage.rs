@@ -64,18 +64,36 @@ fn switches() -> Option<f64> {
     Some(total)
 }
 
-#[cfg(unix)]
 fn cpu_nanos() -> Option<f64> {
+    read(CpuClock::Process)
+}
+
+/// Nanoseconds of CPU time that this thread has used.
+pub fn thread_cpu_nanos() -> Option<f64> {
+    read(CpuClock::Thread)
+}
+
+enum CpuClock {
+    Process,
+    Thread,
+}
+
+#[cfg(unix)]
+fn read(clock: CpuClock) -> Option<f64> {
+    let id = match clock {
+        CpuClock::Process => libc::CLOCK_PROCESS_CPUTIME_ID,
+        CpuClock::Thread => libc::CLOCK_THREAD_CPUTIME_ID,
+    };
     let mut time = libc::timespec {
         tv_sec: 0,
         tv_nsec: 0,
     };
     // SAFETY: the pointer is to a live `timespec`, which is all that the call writes.
-    let status = unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    let status = unsafe { libc::clock_gettime(id, &mut time) };
     (status == 0).then_some(time.tv_sec as f64 * 1e9 + time.tv_nsec as f64)
 }
 
 #[cfg(not(unix))]
-fn cpu_nanos() -> Option<f64> {
+fn read(_: CpuClock) -> Option<f64> {
     None
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use scheduled_thread_pool::{JobHandle, ScheduledThreadPool};
 
-use super::{Execute, Fire, Schedule, Shared, WORKERS};
+use super::{Execute, Fire, Periodic, Schedule, Shared, WORKERS};
 
 pub struct Heap(ScheduledThreadPool);
 
@@ -35,7 +35,9 @@ impl Fire for Heap {
         self.0
             .execute_after(deadline.saturating_duration_since(Instant::now()), task);
     }
+}
 
+impl Periodic for Heap {
     fn run_every(&self, first: Instant, period: Duration, task: impl FnMut() + Send + 'static) {
         let delay = first.saturating_duration_since(Instant::now());
         self.0.execute_at_fixed_rate(delay, period, task);

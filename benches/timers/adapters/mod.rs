@@ -2,6 +2,7 @@
 
 mod heap;
 mod rayon;
+mod sleep_loop;
 mod tokio;
 mod tourbillon;
 
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 
 pub use self::heap::Heap;
 pub use self::rayon::Rayon;
+pub use self::sleep_loop::SleepLoop;
 pub use self::tokio::{TokioSleep, TokioTask};
 pub use self::tourbillon::Tourbillon;
 
@@ -58,7 +60,10 @@ pub trait Schedule: Shared {
 /// Tasks that are left to run on time.
 pub trait Fire {
     fn run_at(&self, deadline: Instant, task: impl FnOnce() + Send + 'static);
+}
 
+/// Tasks that repeat.
+pub trait Periodic {
     /// Runs `task` at a fixed rate, from `first`, and makes up for missed runs.
     fn run_every(&self, first: Instant, period: Duration, task: impl FnMut() + Send + 'static);
 }

@@ -7,7 +7,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 use tokio::time;
 
-use super::{Execute, Fire, Schedule, Shared, Sleep, WORKERS};
+use super::{Execute, Fire, Periodic, Schedule, Shared, Sleep, WORKERS};
 use crate::alarm::poll_once;
 
 /// Without the I/O driver, which would add a system call to each sleep and each wake-up.
@@ -58,7 +58,9 @@ impl Fire for TokioTask {
     fn run_at(&self, deadline: Instant, task: impl FnOnce() + Send + 'static) {
         self.spawn_at(deadline, task);
     }
+}
 
+impl Periodic for TokioTask {
     fn run_every(&self, first: Instant, period: Duration, mut task: impl FnMut() + Send + 'static) {
         self.0.spawn(async move {
             let mut interval = time::interval_at(first.into(), period);

@@ -1,10 +1,10 @@
-//! This crate. No other file of the benchmark names its API.
+//! This crate's `Scheduler`.
 
 use std::time::{Duration, Instant};
 
 use tourbillon::{Builder, Repeat, Scheduler, TaskHandle};
 
-use super::{Execute, Fire, Schedule, Shared, Sleep, WORKERS};
+use super::{Execute, Fire, Periodic, Schedule, Shared, Sleep, WORKERS};
 
 const ACCEPTED: &str = "the scheduler is running and has room";
 
@@ -53,7 +53,9 @@ impl Fire for Tourbillon {
     fn run_at(&self, deadline: Instant, task: impl FnOnce() + Send + 'static) {
         self.0.schedule_at(deadline, task).expect(ACCEPTED);
     }
+}
 
+impl Periodic for Tourbillon {
     fn run_every(&self, first: Instant, period: Duration, mut task: impl FnMut() + Send + 'static) {
         self.0
             .schedule_repeating(Repeat::fixed_rate(period).starting_at(first), move |_| {

@@ -37,6 +37,7 @@ fn magnitude(value: f64, unit: Unit) -> (f64, &'static str) {
         Unit::Nanos => &[" ns", " µs", " ms", " s"],
         Unit::Bytes => &[" B", " kB", " MB", " GB"],
         Unit::Count => &[""],
+        Unit::Percent => &[" %"],
     };
     let thousands = (value.abs().log10() as usize / 3).min(symbols.len() - 1);
     (1000_f64.powi(thousands as i32), symbols[thousands])

@@ -3,10 +3,12 @@
 use super::format;
 use crate::catalog::Timer;
 use crate::results::{Results, Table};
-use crate::sample::{BYTES, GROWTH, Metric, P50, P99, P999, SWITCHES, TIME};
+use crate::sample::{
+    BYTES, GROWTH, LATE, LONGEST_CALL, MAX, Metric, P50, P99, P999, SWITCHES, TIME,
+};
 
-use Limit::{AtMost, Below, Times};
-use Reference::{BestPeer, BestRustPeer, Own};
+use Limit::{AtMost, Below, Plus, Times};
+use Reference::{BestPeer, BestRustPeer, Own, Peer};
 
 const TARGETS: &[Target] = &[
     target("hold", TIME, Times(0.7, BestRustPeer)),
@@ -26,9 +28,13 @@ const TARGETS: &[Target] = &[
         timer: Timer::Spinning,
         ..target("sparse", P50, Times(0.1, BestPeer))
     },
+    target("busy", LATE, Plus(5.0, Peer(Timer::SleepLoop))),
     target("storm", P50, Times(0.1, BestPeer)),
     target("storm", P99, Times(0.5, BestPeer)),
-    target("cascade-full", P99, Times(2.0, Own("cascade-empty"))),
+    target("cascade-full", MAX, Plus(1e6, Own("cascade-empty"))),
+    target("crowd-full", LONGEST_CALL, AtMost(1e6)),
+    // It must not grow with the crowd. Ten times as many calls do meet a longer interrupt.
+    target("crowd-full", LONGEST_CALL, Times(2.0, Own("crowd-small"))),
     target("execute", TIME, Times(1.0, BestPeer)),
     target("idle", SWITCHES, AtMost(0.0)),
     target("sleep1", TIME, Times(1.0, BestPeer)),
@@ -47,12 +53,15 @@ enum Limit {
     Below(f64),
     /// At most this multiple of another figure from the same run.
     Times(f64, Reference),
+    /// At most this much above another figure from the same run.
+    Plus(f64, Reference),
 }
 
 #[derive(Clone, Copy)]
 enum Reference {
     BestPeer,
     BestRustPeer,
+    Peer(Timer),
     /// Tourbillon's own figure in that workload.
     Own(&'static str),
 }
@@ -93,19 +102,25 @@ impl Target {
         let figure = |value| format::figure(value, self.metric.unit);
 
         let (mut compared, mut ratio) = (String::new(), String::new());
+        let mut compare = |reference: Reference| {
+            let (name, theirs) = reference.find(results, table, self.metric)?;
+            compared = format!("{name}, {}", figure(theirs));
+            if theirs > 0.0 {
+                ratio = format::ratio(ours / theirs);
+            }
+            Some(theirs)
+        };
         let (limit, met) = match self.limit {
             AtMost(limit) => (format!("≤ {}", figure(limit)), Some(ours <= limit)),
             Below(limit) => (format!("< {}", figure(limit)), Some(ours < limit)),
-            Times(factor, reference) => {
-                let met = reference
-                    .find(results, table, self.metric)
-                    .map(|(name, theirs)| {
-                        compared = format!("{name}, {}", figure(theirs));
-                        ratio = format::ratio(ours / theirs);
-                        ours <= factor * theirs
-                    });
-                (format!("≤ {factor:.1} × {}", reference.describe()), met)
-            }
+            Times(factor, reference) => (
+                format!("≤ {factor:?} × {}", reference.describe()),
+                compare(reference).map(|theirs| ours <= factor * theirs),
+            ),
+            Plus(margin, reference) => (
+                format!("≤ {} + {}", reference.describe(), figure(margin)),
+                compare(reference).map(|theirs| ours <= theirs + margin),
+            ),
         };
         let workload = match self.timer {
             Timer::Tourbillon => self.workload.to_owned(),
@@ -133,6 +148,7 @@ impl Reference {
         match self {
             BestPeer => "the best peer".to_owned(),
             BestRustPeer => "the best Rust peer".to_owned(),
+            Peer(timer) => timer.name().to_owned(),
             Own(workload) => format!("its own in {workload}"),
         }
     }
@@ -150,6 +166,7 @@ impl Reference {
         match self {
             BestPeer => best(Timer::is_peer),
             BestRustPeer => best(Timer::is_rust_peer),
+            Peer(timer) => Some((timer.name(), table.median(timer, metric.key)?)),
             Own(workload) => Some((
                 workload,
                 results

@@ -2,18 +2,22 @@
 
 use std::ops::Range;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use std::{iter, thread};
+use std::{hint, iter, thread};
 
 use super::random;
 use super::timing::{SETTLE, nanos_after, sleep_until};
-use crate::adapters::Fire;
+use crate::adapters::{Fire, Periodic};
 use crate::alarm::alarm;
-use crate::sample::{CPU, SWITCHES, Sample};
-use crate::usage::Usage;
+use crate::sample::{CPU, LATE, SWITCHES, Sample};
+use crate::usage::{Usage, thread_cpu_nanos};
 
 const PROBE_PERIOD: Duration = Duration::from_millis(1);
+const BUSY_PERIOD: Duration = Duration::from_millis(2);
+
+/// A run that starts later than this has waited for a core, not only for a timed wait to end.
+const LATE_AFTER: Duration = Duration::from_micros(500);
 
 /// When a cascade's load is due, from the probe's end: so soon that a wheel has to move the load
 /// down while the probe runs.
@@ -32,8 +36,7 @@ pub enum Lateness {
 }
 
 impl Lateness {
-    pub fn run(self, timer: &impl Fire) -> Sample {
-        LazyLock::force(&ORIGIN);
+    pub fn run(self, timer: &(impl Fire + Periodic)) -> Sample {
         thread::sleep(SETTLE);
         match self {
             Self::Scatter { timers, lead, span } => scatter(timer, timers, lead, span),
@@ -55,6 +58,7 @@ impl Stamp {
     const BLANK: i64 = -1;
 
     fn blanks(count: usize) -> &'static [Self] {
+        LazyLock::force(&ORIGIN);
         Vec::from_iter((0..count).map(|_| Self(AtomicI64::new(Self::BLANK)))).leak()
     }
 
@@ -85,7 +89,7 @@ fn scatter(timer: &impl Fire, timers: usize, lead: Duration, span: Duration) -> 
     collect(&usage, stamps, delays().map(|delay| start + delay))
 }
 
-fn cascade(timer: &impl Fire, load: usize, span: Duration) -> Sample {
+fn cascade(timer: &(impl Fire + Periodic), load: usize, span: Duration) -> Sample {
     let end = Instant::now() + span;
     for delay in iter::repeat_with(random::delays(LOAD_DUE)).take(load) {
         let deadline = since_origin(end + delay);
@@ -96,8 +100,41 @@ fn cascade(timer: &impl Fire, load: usize, span: Duration) -> Sample {
         });
     }
 
+    probe(timer, PROBE_PERIOD, end)
+}
+
+/// A periodic probe while a thread spins on every core.
+pub fn busy(timer: &impl Periodic, span: Duration) -> Sample {
+    let done = AtomicBool::new(false);
+    let spin = || {
+        while !done.load(Relaxed) {
+            hint::spin_loop();
+        }
+        thread_cpu_nanos()
+    };
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+
+    let usage = Usage::now();
+    thread::scope(|scope| {
+        let spinners = Vec::from_iter((0..cores).map(|_| scope.spawn(spin)));
+        thread::sleep(SETTLE);
+        let sample = probe(timer, BUSY_PERIOD, Instant::now() + span);
+        done.store(true, Relaxed);
+
+        // The spinners' CPU time is not the timer's.
+        let spun: Option<f64> = spinners
+            .into_iter()
+            .map(|spinner| spinner.join().expect("no spinner panics"))
+            .sum();
+        let cpu = usage.cpu_since().zip(spun).map(|(all, spun)| all - spun);
+        sample.with(CPU, cpu)
+    })
+}
+
+/// The lateness of a fixed-rate task from now until `end`.
+fn probe(timer: &impl Periodic, period: Duration, end: Instant) -> Sample {
     let left = end.saturating_duration_since(Instant::now());
-    let stamps = Stamp::blanks(left.div_duration_f64(PROBE_PERIOD) as usize);
+    let stamps = Stamp::blanks(left.div_duration_f64(period) as usize);
     assert!(
         !stamps.is_empty(),
         "scheduling the load left no time for the probe"
@@ -106,13 +143,13 @@ fn cascade(timer: &impl Fire, load: usize, span: Duration) -> Sample {
 
     let usage = Usage::now();
     let start = Instant::now();
-    timer.run_every(start + PROBE_PERIOD, PROBE_PERIOD, move || {
+    timer.run_every(start + period, period, move || {
         if let Some(stamp) = blanks.next() {
             stamp.record();
         }
     });
     sleep_until(end);
-    collect(&usage, stamps, (1..).map(|run| start + PROBE_PERIOD * run))
+    collect(&usage, stamps, (1..).map(|run| start + period * run))
 }
 
 /// Waits for every run, and compares its start with its deadline.
@@ -121,11 +158,17 @@ fn collect(usage: &Usage, stamps: &[Stamp], deadlines: impl Iterator<Item = Inst
         stamp.wait();
     }
     let (cpu, switches) = (usage.cpu_since(), usage.switches_since());
-    let lateness = stamps
+    let lateness: Vec<i64> = stamps
         .iter()
         .zip(deadlines)
-        .map(|(stamp, deadline)| stamp.wait() - since_origin(deadline));
-    Sample::distribution(lateness.collect())
+        .map(|(stamp, deadline)| stamp.wait() - since_origin(deadline))
+        .collect();
+    let late = lateness
+        .iter()
+        .filter(|&&nanos| nanos > LATE_AFTER.as_nanos() as i64)
+        .count();
+    Sample::distribution(lateness)
+        .with(LATE, 100.0 * late as f64 / stamps.len() as f64)
         .with(CPU, cpu)
         .with(SWITCHES, switches)
 }

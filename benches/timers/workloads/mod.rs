@@ -1,5 +1,6 @@
 //! The workloads, written once for all Rust timers. `Peers.java` mirrors them for the JVM.
 
+mod crowd;
 mod execute;
 mod floors;
 mod lateness;
@@ -10,9 +11,10 @@ mod timing;
 
 use std::time::Duration;
 
+pub use crowd::crowd;
 pub use execute::execute;
 pub use floors::Floor;
-pub use lateness::Lateness;
+pub use lateness::{Lateness, busy};
 pub use sleep::sleep;
 pub use timeouts::Timeouts;
 
@@ -23,6 +25,8 @@ pub const TIMEOUT: Duration = Duration::from_secs(30);
 pub enum Work {
     Timeouts(Timeouts),
     Lateness(Lateness),
+    Busy { span: Duration },
+    Crowd { timers: usize, lead: Duration },
     Execute { tasks: usize },
     Sleep { threads: usize, span: Duration },
     Floor { floor: Floor, span: Duration },
