@@ -1,63 +1,33 @@
 //! What the scheduler allocates and when it gives it back, seen through a counting allocator.
 
-use std::alloc::{GlobalAlloc, Layout, System};
+mod support;
+
 use std::collections::VecDeque;
 use std::hint::black_box;
-use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use tourbillon::{Handle, RejectReason, Scheduler, Simulation, TaskHandle, Timer};
 
-const KIB: isize = 1024;
-const MIB: isize = 1024 * KIB;
+use support::heap::{self, KIB, MIB};
+use support::{HOUR, MILLISECOND, PATIENCE, block_worker};
 
 /// What a live scheduler may keep for reuse.
-const CACHE: isize = MIB + MIB / 4;
+const CACHE: usize = MIB + MIB / 4;
 
 /// A generous share of the wheel for one timer, whose own cell is 8 bytes.
-const CELL: isize = 16;
+const CELL: usize = 16;
 
 /// A generous size for a task with a small closure.
-const TASK: isize = 160;
+const TASK: usize = 160;
 
 /// Enough timers for their cells alone to be about twice the cache.
-const CROWD: isize = 300_000;
-
-const MILLISECOND: Duration = Duration::from_millis(1);
-const HOUR: Duration = Duration::from_secs(3600);
-const PATIENCE: Duration = Duration::from_secs(30);
-
-static LIVE_BYTES: AtomicIsize = AtomicIsize::new(0);
-static PEAK_BYTES: AtomicIsize = AtomicIsize::new(0);
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: both methods pass their arguments on to `System` and return what it returns.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let size = layout.size() as isize;
-        PEAK_BYTES.fetch_max(LIVE_BYTES.fetch_add(size, Relaxed) + size, Relaxed);
-        ALLOCATIONS.fetch_add(1, Relaxed);
-        // SAFETY: the caller upholds the contract of `alloc`.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        LIVE_BYTES.fetch_sub(layout.size() as isize, Relaxed);
-        // SAFETY: `alloc` got this block from `System`, with this layout.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
+const CROWD: usize = 300_000;
 
 /// Measures from its creation. The counts are the whole process's, so tests take turns to hold one.
 struct Meter {
-    bytes: isize,
+    bytes: usize,
     allocations: usize,
     _turn: MutexGuard<'static, ()>,
 }
@@ -66,9 +36,9 @@ impl Meter {
     fn start() -> Meter {
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let bytes = LIVE_BYTES.load(Relaxed);
-        PEAK_BYTES.store(bytes, Relaxed);
-        let allocations = ALLOCATIONS.load(Relaxed);
+        let bytes = heap::live_bytes();
+        heap::reset_peak();
+        let allocations = heap::allocations();
         Meter {
             bytes,
             allocations,
@@ -76,23 +46,23 @@ impl Meter {
         }
     }
 
-    fn held(&self) -> isize {
-        LIVE_BYTES.load(Relaxed) - self.bytes
+    fn held(&self) -> usize {
+        heap::live_bytes().saturating_sub(self.bytes)
     }
 
     fn allocations(&self) -> usize {
-        ALLOCATIONS.load(Relaxed) - self.allocations
+        heap::allocations() - self.allocations
     }
 
     #[track_caller]
-    fn assert_holds_at_most(&self, limit: isize) {
+    fn assert_holds_at_most(&self, limit: usize) {
         let held = self.held();
         assert!(held <= limit, "{held} bytes are held, not {limit} or fewer");
     }
 
     #[track_caller]
-    fn assert_peaked_at_most(&self, limit: isize) {
-        let peak = PEAK_BYTES.load(Relaxed) - self.bytes;
+    fn assert_peaked_at_most(&self, limit: usize) {
+        let peak = heap::peak_bytes().saturating_sub(self.bytes);
         assert!(
             peak <= limit,
             "{peak} bytes were held, not {limit} or fewer"
@@ -101,7 +71,7 @@ impl Meter {
 
     /// Gives a scheduler's own threads time to tidy the wheel.
     #[track_caller]
-    fn assert_falls_to(&self, limit: isize) {
+    fn assert_falls_to(&self, limit: usize) {
         let start = Instant::now();
         while self.held() > limit && start.elapsed() < PATIENCE {
             thread::sleep(MILLISECOND);
@@ -112,30 +82,30 @@ impl Meter {
 
 /// A closure that holds 1 KiB in the task's own allocation.
 fn heavy() -> impl FnMut() + Send + 'static {
-    let ballast = [0_u8; KIB as usize];
+    let ballast = [0_u8; KIB];
     move || {
         black_box(&ballast);
     }
 }
 
 /// Delays that scatter tasks over many slots and several levels, all an hour or more away.
-fn scattered(index: isize) -> Duration {
+fn scattered(index: usize) -> Duration {
     HOUR + MILLISECOND * (index as u32 * 7919 % 100_003) * (1 << (index % 12))
 }
 
 fn schedule_many(
     handle: &Handle,
-    count: isize,
-    task: impl Fn(&Handle, isize) -> TaskHandle<()>,
+    count: usize,
+    task: impl Fn(&Handle, usize) -> TaskHandle<()>,
 ) -> Vec<TaskHandle<()>> {
     (0..count).map(|index| task(handle, index)).collect()
 }
 
-fn heavy_in_an_hour(handle: &Handle, _: isize) -> TaskHandle<()> {
+fn heavy_in_an_hour(handle: &Handle, _: usize) -> TaskHandle<()> {
     handle.schedule(HOUR, heavy()).unwrap()
 }
 
-fn light_and_scattered(handle: &Handle, index: isize) -> TaskHandle<()> {
+fn light_and_scattered(handle: &Handle, index: usize) -> TaskHandle<()> {
     handle.schedule(scattered(index), || ()).unwrap()
 }
 
@@ -143,23 +113,10 @@ fn cancel_all(tasks: Vec<TaskHandle<()>>) {
     assert!(tasks.into_iter().all(|task| task.cancel()));
 }
 
-/// Occupies a worker until the result is dropped.
-fn block_worker(handle: &Handle) -> mpsc::Sender<()> {
-    let (release, released) = mpsc::channel();
-    let (arrive, arrived) = mpsc::channel();
-    let blocker = move || {
-        arrive.send(()).unwrap();
-        released.recv().unwrap_err();
-    };
-    handle.execute(blocker).unwrap();
-    arrived.recv_timeout(PATIENCE).unwrap();
-    release
-}
-
 /// Schedules and cancels 100,000 heavy tasks, and checks that only their cells can be left.
 #[track_caller]
 fn assert_cancel_frees_tasks_at_once(handle: &Handle, meter: &Meter) {
-    const TASKS: isize = 100_000;
+    const TASKS: usize = 100_000;
     let tasks = schedule_many(handle, TASKS, heavy_in_an_hour);
     assert!(meter.held() >= TASKS * KIB);
     cancel_all(tasks);
@@ -222,11 +179,11 @@ fn a_driver_that_follows_its_wake_ups_gets_its_memory_back() {
 
 #[test]
 fn what_a_cancelled_closure_owns_is_freed_while_its_handle_lives() {
-    const TASKS: isize = 10_000;
+    const TASKS: usize = 10_000;
     let meter = Meter::start();
     let sim = Simulation::new();
     let tasks = schedule_many(&sim, TASKS, |handle, _| {
-        let buffer = vec![0_u8; KIB as usize];
+        let buffer = vec![0_u8; KIB];
         handle.schedule(HOUR, move || drop(buffer)).unwrap()
     });
     assert!(tasks.iter().all(|task| task.cancel()));
@@ -235,8 +192,8 @@ fn what_a_cancelled_closure_owns_is_freed_while_its_handle_lives() {
 
 #[test]
 fn one_survivor_in_thirty_does_not_pin_the_cells_of_the_rest() {
-    const ROUNDS: isize = 30;
-    const BATCH: isize = 18_000;
+    const ROUNDS: usize = 30;
+    const BATCH: usize = 18_000;
     let meter = Meter::start();
     let mut sim = Simulation::new();
     let one_task = {
@@ -244,7 +201,7 @@ fn one_survivor_in_thirty_does_not_pin_the_cells_of_the_rest() {
         let _tasks = schedule_many(&sim, BATCH, |sim, _| sim.schedule(HOUR, || ()).unwrap());
         (meter.held() - before) / BATCH
     };
-    assert_eq!(sim.advance(HOUR), BATCH as usize);
+    assert_eq!(sim.advance(HOUR), BATCH);
 
     for _ in 0..ROUNDS {
         for index in 0..BATCH {
@@ -256,12 +213,12 @@ fn one_survivor_in_thirty_does_not_pin_the_cells_of_the_rest() {
     // Without compaction each survivor would keep thirty cells.
     let survivors = ROUNDS * BATCH / 30;
     meter.assert_holds_at_most(survivors * (one_task + 3 * CELL) + CACHE);
-    assert_eq!(sim.advance(HOUR), survivors as usize);
+    assert_eq!(sim.advance(HOUR), survivors);
 }
 
 #[test]
 fn replacing_timeouts_nonstop_keeps_memory_flat() {
-    const WINDOW: isize = 1000;
+    const WINDOW: usize = 1000;
     let meter = Meter::start();
     let scheduler = Scheduler::new(2).unwrap();
     thread::scope(|scope| {
@@ -283,11 +240,11 @@ fn replacing_timeouts_nonstop_keeps_memory_flat() {
 
 #[test]
 fn an_overloaded_scheduler_rejects_the_surplus_and_keeps_memory_flat() {
-    const CAPACITY: isize = 1000;
+    const CAPACITY: usize = 1000;
     let meter = Meter::start();
     let scheduler = Scheduler::builder()
         .workers(2)
-        .capacity(CAPACITY as usize)
+        .capacity(CAPACITY)
         .build()
         .unwrap();
     let (start, mut accepted, mut rejected) = (Instant::now(), 0, 0);
@@ -366,11 +323,11 @@ fn a_timer_and_a_periodic_task_fire_again_and_again_in_flat_memory() {
 
 #[test]
 fn the_memory_of_a_burst_comes_back_once_it_has_run() {
-    const TASKS: isize = 300_000;
+    const TASKS: usize = 300_000;
     let meter = Meter::start();
     let mut sim = Simulation::new();
     schedule_many(&sim, TASKS, |sim, _| sim.schedule(HOUR, || ()).unwrap());
-    assert_eq!(sim.advance(HOUR), TASKS as usize);
+    assert_eq!(sim.advance(HOUR), TASKS);
     sim.advance(MILLISECOND);
     meter.assert_holds_at_most(CACHE);
 }
@@ -444,7 +401,7 @@ fn asking_a_simulation_for_its_next_deadline_keeps_memory_flat() {
 /// A walk would pack every timer into new chunks, and hold up the wheel meanwhile.
 #[test]
 fn a_second_shutdown_does_not_walk_the_wheel_again() {
-    const TASKS: isize = 100_000;
+    const TASKS: usize = 100_000;
     let meter = Meter::start();
     let sim = Simulation::new();
     schedule_many(&sim, TASKS, light_and_scattered);
@@ -452,5 +409,5 @@ fn a_second_shutdown_does_not_walk_the_wheel_again() {
     let before = meter.allocations();
     sim.shutdown();
     // The margin is for the test harness.
-    assert!(meter.allocations() - before < TASKS as usize / 200);
+    assert!(meter.allocations() - before < TASKS / 200);
 }

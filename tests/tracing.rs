@@ -1,6 +1,8 @@
 //! The `tracing` feature: tasks run in their submitter's span; panics and rejections are events.
 #![cfg(feature = "tracing")]
 
+mod support;
+
 use std::collections::HashMap;
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex, mpsc};
@@ -15,7 +17,7 @@ use tracing::{Dispatch, Event, Level, Span, Subscriber, info_span};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::{LookupSpan, Registry};
 
-const SECOND: Duration = Duration::from_secs(1);
+use support::{MILLISECOND, SECOND};
 
 #[derive(Debug)]
 struct Logged {
@@ -98,9 +100,8 @@ fn span_reporter() -> (
 fn a_worker_enters_each_tasks_own_span_and_leaves_it() {
     let _log = Log::install();
     let pool = traced_pool().build().unwrap();
-    let delay = Duration::from_millis(1);
     let first = info_span!("first").in_scope(|| pool.submit(current_span));
-    let second = info_span!("second").in_scope(|| pool.schedule(delay, current_span));
+    let second = info_span!("second").in_scope(|| pool.schedule(MILLISECOND, current_span));
     let spans = [first, second].map(|task| task.unwrap().join().unwrap());
     assert_eq!(spans, [Some("first"), Some("second")]);
     assert_eq!(pool.submit(current_span).unwrap().join().unwrap(), None);

@@ -1,55 +1,14 @@
 //! `Driver`: no wake-up is lost, and a loop that follows `next_wake` never spins.
 
-use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use tourbillon::{Driver, Handle, TaskStatus};
+use tourbillon::{Handle, TaskStatus};
 
 use crate::support::*;
 
 /// More turns than the wheel has levels for a deadline to pass through.
 const TURNS_PER_DEADLINE: usize = 12;
-
-/// An application's loop, which sleeps until `next_wake` or until `wake` is called.
-struct EventLoop {
-    driver: Driver,
-    wakes: Receiver<()>,
-}
-
-impl EventLoop {
-    fn new() -> EventLoop {
-        let (wake, wakes) = mpsc::channel();
-        let driver = one_worker().build_driver(move || wake.send(()).unwrap_or(()));
-        let driver = driver.unwrap();
-        EventLoop { driver, wakes }
-    }
-
-    /// Forgets earlier calls of `wake`, and asks how long to sleep.
-    fn prepare_to_sleep(&mut self) -> Option<Instant> {
-        self.was_woken();
-        self.driver.next_wake()
-    }
-
-    fn was_woken(&self) -> bool {
-        self.wakes.try_iter().count() > 0
-    }
-
-    /// Turns until `done` holds, and counts the turns.
-    #[track_caller]
-    fn run_until(&mut self, done: impl Fn() -> bool) -> usize {
-        let mut turns = 0;
-        while !done() {
-            let wake_at = self.prepare_to_sleep();
-            let sleep = wake_at.map_or(NEVER, |at| at.saturating_duration_since(Instant::now()));
-            let woken = self.wakes.recv_timeout(sleep.min(PATIENCE)).is_ok();
-            assert!(woken || sleep < PATIENCE, "a wake-up was lost");
-            self.driver.run_due(usize::MAX);
-            turns += 1;
-        }
-        turns
-    }
-}
 
 fn sleep_until(deadline: Instant) {
     thread::sleep(deadline.saturating_duration_since(Instant::now()));

@@ -8,8 +8,8 @@ use crate::support::*;
 
 #[test]
 fn dropping_a_scheduler_cancels_what_is_not_due_whatever_the_settings() {
-    let census = Census::default();
-    let builder = census
+    let counter = ThreadCounter::default();
+    let builder = counter
         .builder()
         .workers(3)
         .run_periodic_after_shutdown(true);
@@ -26,7 +26,7 @@ fn dropping_a_scheduler_cancels_what_is_not_due_whatever_the_settings() {
     ];
 
     in_background(|| drop(scheduler)).result();
-    assert_eq!(census.live(), 0);
+    assert_eq!(counter.live(), 0);
     assert_eq!(tasks.map(|task| task.status()), [TaskStatus::Cancelled; 3]);
     assert_eq!(tally.runs_and_drops(), (0, 4));
     assert!(handle.is_terminated());
@@ -158,8 +158,8 @@ impl Owner {
 /// drops it.
 fn assert_drops_itself(configure: fn(Builder, Owner) -> Builder, trigger: fn(&Handle, Owner)) {
     for workers in [1, 3] {
-        let (census, owner) = (Census::default(), Owner::default());
-        let builder = configure(census.builder().workers(workers), owner.clone());
+        let (counter, owner) = (ThreadCounter::default(), Owner::default());
+        let builder = configure(counter.builder().workers(workers), owner.clone());
         let scheduler = builder.build().unwrap();
         let handle = scheduler.handle();
         let distant = scheduler.schedule_at_fixed_rate(HOUR, HOUR, || ()).unwrap();
@@ -168,7 +168,7 @@ fn assert_drops_itself(configure: fn(Builder, Owner) -> Builder, trigger: fn(&Ha
         trigger(&handle, owner.clone());
         assert!(finish(distant).unwrap_err().is_cancelled());
         assert!(handle.await_termination(PATIENCE));
-        eventually(|| census.live() == 0);
+        eventually(|| counter.live() == 0);
         assert!(owner.0.lock().unwrap().is_none());
     }
 }
@@ -259,24 +259,24 @@ fn a_destructor_that_shutdown_runs_can_drop_its_scheduler() {
 
 #[test]
 fn a_task_can_hold_the_last_arc_of_its_scheduler() {
-    let census = Census::default();
-    let scheduler = Arc::new(census.builder().workers(2).build().unwrap());
+    let counter = ThreadCounter::default();
+    let scheduler = Arc::new(counter.builder().workers(2).build().unwrap());
     let (gate, task) = start_blocked(&scheduler, holding(scheduler.clone()));
     drop(scheduler);
     gate.open();
     finish(task).unwrap();
-    eventually(|| census.live() == 0);
+    eventually(|| counter.live() == 0);
 }
 
 #[test]
 fn a_task_that_drops_another_scheduler_waits_for_its_threads() {
-    let census = Census::default();
-    let other = census.builder().workers(2).build().unwrap();
+    let counter = ThreadCounter::default();
+    let other = counter.builder().workers(2).build().unwrap();
     let gate = block_worker(&other);
     let scheduler = one_worker().build().unwrap();
     let dropper = scheduler.submit(move || {
         drop(other);
-        census.live()
+        counter.live()
     });
     let dropper = dropper.unwrap();
     assert!(!dropper.wait_timeout(A_WHILE));

@@ -186,10 +186,10 @@ fn calls_go_through_while_the_timer_thread_has_yet_to_start() {
 #[test]
 fn an_idle_worker_meets_deadlines_without_the_timer_thread() {
     let (scheduler, _gate) = without_timer_thread();
-    // Filed while the worker is busy, because it takes the timer thread to disturb its sleep.
+    // Scheduled while the worker is busy, because it takes the timer thread to disturb its sleep.
     let busy = block_worker(&scheduler);
     let task = scheduler.schedule(ms(20), || ()).unwrap();
-    let await_alarm = set_alarm(&scheduler, ms(40));
+    let await_alarm = start_async_timer(&scheduler, ms(40));
     busy.open();
     finish(task).unwrap();
     await_alarm();
@@ -201,6 +201,6 @@ fn a_sleeping_worker_is_told_of_a_new_deadline() {
     let scheduler = one_worker().thread_name("pool").build().unwrap();
     eventually(|| {
         thread::sleep(A_WHILE);
-        set_alarm(&scheduler, ms(5))().name() == Some("pool-1")
+        start_async_timer(&scheduler, ms(5))().name() == Some("pool-1")
     });
 }

@@ -1,5 +1,6 @@
 //! The public API against its documented promises, one module per topic.
 
+#[path = "../support/mod.rs"]
 mod support;
 
 mod cancel;

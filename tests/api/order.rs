@@ -66,7 +66,7 @@ fn thousands_of_equal_deadlines_start_in_submission_order() {
     }
 }
 
-/// Files a batch for one deadline from ever shorter distances, so that the batches start on
+/// Schedules a batch for one deadline from ever shorter distances, so that the batches start on
 /// different levels, and lets `thin_out` cancel among the waiting tasks after each batch.
 fn assert_ties_keep_their_order(
     batch: usize,

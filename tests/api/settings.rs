@@ -25,12 +25,12 @@ fn a_bad_setting_is_named_and_leaves_no_thread() {
     ];
     for (mistake, cause) in mistakes {
         for lazy in [false, true] {
-            let census = Census::default();
-            let error = mistake(census.builder().lazy_start(lazy))
+            let counter = ThreadCounter::default();
+            let error = mistake(counter.builder().lazy_start(lazy))
                 .build()
                 .unwrap_err();
             assert_mentions(error, cause);
-            assert_eq!(census.live(), 0);
+            assert_eq!(counter.live(), 0);
         }
     }
     assert_mentions(Scheduler::new(0).unwrap_err(), "worker");
@@ -54,12 +54,12 @@ fn the_largest_worker_count_is_accepted() {
 fn whichever_thread_cannot_start_the_cause_is_named_and_none_is_left() {
     const WORKERS: usize = 3;
     for allowed in 0..=WORKERS {
-        let census = Census::default();
-        census.allow(allowed);
-        let error = census.builder().workers(WORKERS).build().unwrap_err();
+        let counter = ThreadCounter::default();
+        counter.allow(allowed);
+        let error = counter.builder().workers(WORKERS).build().unwrap_err();
         assert_mentions(&error, "thread");
         assert_mentions(error.source().unwrap(), OUT_OF_THREADS);
-        assert_eq!((census.started(), census.live()), (allowed, 0));
+        assert_eq!((counter.started(), counter.live()), (allowed, 0));
     }
 }
 
@@ -75,11 +75,11 @@ fn a_stack_that_cannot_be_mapped_is_an_error() {
 #[test]
 fn threadless_hosts_ignore_the_settings_for_threads() {
     for kind in Kind::THREADLESS {
-        let census = Census::default();
-        let builder = census.builder().workers(8).stack_size(1).keep_alive(ns(1));
+        let counter = ThreadCounter::default();
+        let builder = counter.builder().workers(8).stack_size(1).keep_alive(ns(1));
         let mut host = kind.build(builder.lazy_start(true).spin(HOUR).coalesce(HOUR));
         host.run_for(ms(1));
-        assert_eq!((census.started(), host.metrics().workers), (0, 0));
+        assert_eq!((counter.started(), host.metrics().workers), (0, 0));
     }
 }
 

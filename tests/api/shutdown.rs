@@ -217,8 +217,8 @@ fn await_termination_is_false_without_a_shutdown() {
 
 #[test]
 fn termination_wakes_every_waiter_and_ends_the_threads() {
-    let census = Census::default();
-    let scheduler = census.builder().workers(3).build().unwrap();
+    let counter = ThreadCounter::default();
+    let scheduler = counter.builder().workers(3).build().unwrap();
     let waiters = [(); 4].map(|()| {
         let handle = scheduler.handle();
         in_background(move || handle.await_termination(HOUR))
@@ -226,7 +226,7 @@ fn termination_wakes_every_waiter_and_ends_the_threads() {
     waiters[3].assert_blocked();
     scheduler.shutdown();
     assert!(waiters.into_iter().all(Background::result));
-    eventually(|| census.live() == 0);
+    eventually(|| counter.live() == 0);
 }
 
 #[test]
@@ -261,20 +261,20 @@ fn an_empty_simulation_terminates_inside_shutdown() {
 
 #[test]
 fn shutdown_timeout_waits_for_the_tasks_and_the_threads() {
-    let census = Census::default();
-    let scheduler = census.builder().workers(2).build().unwrap();
+    let counter = ThreadCounter::default();
+    let scheduler = counter.builder().workers(2).build().unwrap();
     let (handle, tally) = (scheduler.handle(), Tally::default());
     scheduler.schedule(ms(20), tally.task()).unwrap();
     assert!(scheduler.shutdown_timeout(PATIENCE));
     assert_eq!(tally.runs_and_drops(), (1, 1));
     assert!(handle.is_terminated());
-    assert_eq!(census.live(), 0);
+    assert_eq!(counter.live(), 0);
 }
 
 #[test]
 fn shutdown_timeout_gives_up_on_a_stuck_task_and_leaves_the_threads_to_end() {
-    let census = Census::default();
-    let scheduler = census.builder().workers(1).build().unwrap();
+    let counter = ThreadCounter::default();
+    let scheduler = counter.builder().workers(1).build().unwrap();
     let (handle, tally) = (scheduler.handle(), Tally::default());
     let (gate, stuck) = start_blocked(&scheduler, stop_requested);
     let waiting = [NOW, HOUR].map(|delay| scheduler.schedule(delay, tally.task()).unwrap());
@@ -291,7 +291,7 @@ fn shutdown_timeout_gives_up_on_a_stuck_task_and_leaves_the_threads_to_end() {
     gate.open();
     assert!(finish(stuck).unwrap());
     assert!(handle.await_termination(PATIENCE));
-    eventually(|| census.live() == 0);
+    eventually(|| counter.live() == 0);
 }
 
 #[test]

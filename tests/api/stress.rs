@@ -325,8 +325,8 @@ fn no_wake_up_is_lost_when_each_task_is_awaited() {
 
 #[test]
 fn resizing_the_pool_under_load_loses_no_task() {
-    let census = Census::default();
-    let scheduler = census.builder().workers(2).build().unwrap();
+    let counter = ThreadCounter::default();
+    let scheduler = counter.builder().workers(2).build().unwrap();
     race(|thread| {
         for round in 0..50 {
             scheduler.set_workers(1 + (thread + round) % 5).unwrap();
@@ -335,7 +335,7 @@ fn resizing_the_pool_under_load_loses_no_task() {
         }
     });
     drop(scheduler);
-    assert_eq!(census.live(), 0);
+    assert_eq!(counter.live(), 0);
 }
 
 #[test]

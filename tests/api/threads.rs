@@ -19,17 +19,17 @@ fn assert_parallelism(handle: &Handle, count: usize) {
 }
 
 #[track_caller]
-fn await_workers(handle: &Handle, census: &Census, count: usize) {
-    eventually(|| handle.metrics().workers == count && census.live_workers() == count);
+fn await_workers(handle: &Handle, counter: &ThreadCounter, count: usize) {
+    eventually(|| handle.metrics().workers == count && counter.live_workers() == count);
 }
 
 #[test]
 fn by_default_one_worker_for_each_core_starts_in_build() {
     let cores = thread::available_parallelism().unwrap().get();
-    let census = Census::default();
-    let scheduler = census.builder().build().unwrap();
+    let counter = ThreadCounter::default();
+    let scheduler = counter.builder().build().unwrap();
     assert_eq!(
-        (census.live_workers(), scheduler.metrics().workers),
+        (counter.live_workers(), scheduler.metrics().workers),
         (cores, cores)
     );
     assert_parallelism(&scheduler, cores);
@@ -102,17 +102,20 @@ fn the_factory_is_told_about_each_thread() {
 #[test]
 fn lazy_start_adds_a_worker_for_each_submission_up_to_the_limit() {
     for delay in [NOW, HOUR] {
-        let census = Census::default();
-        let scheduler = census
+        let counter = ThreadCounter::default();
+        let scheduler = counter
             .builder()
             .workers(3)
             .lazy_start(true)
             .build()
             .unwrap();
-        assert_eq!((census.live_workers(), scheduler.metrics().workers), (0, 0));
+        assert_eq!(
+            (counter.live_workers(), scheduler.metrics().workers),
+            (0, 0)
+        );
         for expected in [1, 2, 3, 3, 3] {
             let task = scheduler.schedule(delay, || ()).unwrap();
-            assert_eq!(census.live_workers(), expected, "{delay:?}");
+            assert_eq!(counter.live_workers(), expected, "{delay:?}");
             assert!(delay == HOUR || task.wait_timeout(PATIENCE));
         }
         assert_parallelism(&scheduler, 3);
@@ -131,7 +134,7 @@ fn a_lazy_scheduler_runs_a_timer_and_can_end_unused() {
 
 #[test]
 fn idle_workers_stay_unless_keep_alive_runs_out() {
-    let (forever, an_hour) = (Census::default(), Census::default());
+    let (forever, an_hour) = (ThreadCounter::default(), ThreadCounter::default());
     let builders = [forever.builder(), an_hour.builder().keep_alive(HOUR)];
     for builder in builders {
         let mut host = Kind::Scheduler.build(builder.workers(2));
@@ -144,26 +147,26 @@ fn idle_workers_stay_unless_keep_alive_runs_out() {
 #[test]
 fn under_keep_alive_all_workers_exit_and_return_on_demand() {
     for keep_alive in [NOW, ms(10)] {
-        let census = Census::default();
-        let scheduler = census
+        let counter = ThreadCounter::default();
+        let scheduler = counter
             .builder()
             .workers(3)
             .keep_alive(keep_alive)
             .build()
             .unwrap();
         for _ in 0..2 {
-            await_workers(&scheduler, &census, 0);
+            await_workers(&scheduler, &counter, 0);
             assert_parallelism(&scheduler, 3);
         }
         drop(scheduler);
-        assert_eq!(census.live(), 0);
+        assert_eq!(counter.live(), 0);
     }
 }
 
 #[test]
 fn under_keep_alive_a_worker_returns_when_a_task_is_due() {
-    let census = Census::default();
-    let scheduler = census
+    let counter = ThreadCounter::default();
+    let scheduler = counter
         .builder()
         .workers(2)
         .keep_alive(ms(5))
@@ -172,7 +175,7 @@ fn under_keep_alive_a_worker_returns_when_a_task_is_due() {
     let [before_shutdown, after_shutdown] =
         [(); 2].map(|()| scheduler.schedule(HOUR, Instant::now).unwrap());
     for task in [before_shutdown, after_shutdown] {
-        await_workers(&scheduler, &census, 0);
+        await_workers(&scheduler, &counter, 0);
         let deadline = Instant::now() + ms(30);
         assert!(task.reschedule_at(deadline));
         assert!(finish(task).unwrap() >= deadline);
@@ -195,15 +198,15 @@ fn dropping_a_scheduler_with_no_live_worker_still_runs_what_is_due() {
 
 #[test]
 fn set_workers_grows_and_shrinks_the_pool() {
-    let census = Census::default();
-    let scheduler = census.builder().workers(2).build().unwrap();
+    let counter = ThreadCounter::default();
+    let scheduler = counter.builder().workers(2).build().unwrap();
     for workers in [4, 1, 1, 3, 2] {
         scheduler.set_workers(workers).unwrap();
-        await_workers(&scheduler, &census, workers);
+        await_workers(&scheduler, &counter, workers);
         assert_parallelism(&scheduler, workers);
     }
     drop(scheduler);
-    assert_eq!(census.live(), 0);
+    assert_eq!(counter.live(), 0);
 }
 
 #[test]
@@ -219,8 +222,8 @@ fn added_workers_take_up_the_backlog() {
 
 #[test]
 fn surplus_workers_finish_their_task_before_they_leave() {
-    let census = Census::default();
-    let scheduler = census.builder().workers(3).build().unwrap();
+    let counter = ThreadCounter::default();
+    let scheduler = counter.builder().workers(3).build().unwrap();
     let blocked = [(); 3].map(|()| start_blocked(&scheduler, stop_requested));
     let handle = scheduler.handle();
     in_background(move || handle.set_workers(1))
@@ -230,7 +233,7 @@ fn surplus_workers_finish_their_task_before_they_leave() {
         gate.open();
         assert!(!finish(task).unwrap());
     }
-    await_workers(&scheduler, &census, 1);
+    await_workers(&scheduler, &counter, 1);
 }
 
 #[test]
@@ -268,21 +271,21 @@ fn set_workers_refuses_a_bad_count_and_changes_nothing() {
 
 #[test]
 fn set_workers_starts_no_thread_after_termination() {
-    let census = Census::default();
-    let handle = census.builder().workers(1).build().unwrap().handle();
-    let started = census.started();
+    let counter = ThreadCounter::default();
+    let handle = counter.builder().workers(1).build().unwrap().handle();
+    let started = counter.started();
     let _either_answer = handle.set_workers(4);
-    assert_eq!(census.started(), started);
+    assert_eq!(counter.started(), started);
 }
 
 #[test]
 fn set_workers_starts_no_thread_after_shutdown_now() {
-    let census = Census::default();
-    let scheduler = census.builder().workers(1).build().unwrap();
-    let (_gate, started) = (block_worker(&scheduler), census.started());
+    let counter = ThreadCounter::default();
+    let scheduler = counter.builder().workers(1).build().unwrap();
+    let (_gate, started) = (block_worker(&scheduler), counter.started());
     scheduler.shutdown_now();
     scheduler.set_workers(4).unwrap();
-    assert_eq!(census.started(), started);
+    assert_eq!(counter.started(), started);
 }
 
 #[test]
@@ -299,27 +302,27 @@ fn the_factory_is_dropped_at_termination_while_handles_remain() {
 
 #[test]
 fn under_keep_alive_a_submission_starts_a_worker_only_if_there_is_none() {
-    let census = Census::default();
-    let builder = census.builder().workers(3).keep_alive(ms(1));
+    let counter = ThreadCounter::default();
+    let builder = counter.builder().workers(3).keep_alive(ms(1));
     let scheduler = builder.build().unwrap();
-    await_workers(&scheduler, &census, 0);
-    census.allow(0);
+    await_workers(&scheduler, &counter, 0);
+    counter.allow(0);
     let refused = refusal(scheduler.schedule(HOUR, || ()));
     assert_eq!(refused, Some(RejectReason::NoWorker));
 
-    census.allow(9);
+    counter.allow(9);
     let _gate = block_worker(&scheduler);
-    await_workers(&scheduler, &census, 1);
-    let started = census.started();
+    await_workers(&scheduler, &counter, 1);
+    let started = counter.started();
     scheduler.schedule(HOUR, || ()).unwrap();
-    assert_eq!(census.started(), started);
+    assert_eq!(counter.started(), started);
 }
 
 #[test]
 fn set_workers_reports_a_thread_that_cannot_start() {
-    let census = Census::default();
-    let mut host = Kind::Scheduler.build(census.builder().workers(1));
-    census.allow(0);
+    let counter = ThreadCounter::default();
+    let mut host = Kind::Scheduler.build(counter.builder().workers(1));
+    counter.allow(0);
     assert_mentions(host.set_workers(3).unwrap_err(), "thread");
     assert_eq!(host.metrics().workers, 1);
     assert_eq!(host.call(|| 7), 7);
@@ -327,9 +330,9 @@ fn set_workers_reports_a_thread_that_cannot_start() {
 
 #[test]
 fn with_no_worker_left_and_none_to_be_had_a_task_is_refused() {
-    let census = Census::default();
-    let mut host = Kind::Scheduler.build(census.builder().workers(2).lazy_start(true));
-    census.allow(0);
+    let counter = ThreadCounter::default();
+    let mut host = Kind::Scheduler.build(counter.builder().workers(2).lazy_start(true));
+    counter.allow(0);
     let tally = Tally::default();
     for delay in [NOW, HOUR] {
         assert_eq!(
@@ -339,7 +342,7 @@ fn with_no_worker_left_and_none_to_be_had_a_task_is_refused() {
     }
     assert_eq!(host.metrics().pending, 0);
 
-    census.allow(1);
+    counter.allow(1);
     for answer in 0..3 {
         assert_eq!(host.call(move || answer), answer);
     }
@@ -348,26 +351,26 @@ fn with_no_worker_left_and_none_to_be_had_a_task_is_refused() {
 }
 
 /// A scheduler with a distant task, whose worker has left and cannot be replaced.
-fn out_of_threads() -> (Scheduler, Census, TaskHandle<()>) {
-    let census = Census::default();
-    let scheduler = census
+fn out_of_threads() -> (Scheduler, ThreadCounter, TaskHandle<()>) {
+    let counter = ThreadCounter::default();
+    let scheduler = counter
         .builder()
         .workers(1)
         .keep_alive(ms(1))
         .build()
         .unwrap();
     let task = scheduler.schedule(HOUR, || ()).unwrap();
-    await_workers(&scheduler, &census, 0);
-    census.allow(0);
-    (scheduler, census, task)
+    await_workers(&scheduler, &counter, 0);
+    counter.allow(0);
+    (scheduler, counter, task)
 }
 
 #[test]
 fn a_task_that_comes_due_while_threads_cannot_start_is_not_stranded() {
-    let (_scheduler, census, task) = out_of_threads();
+    let (_scheduler, counter, task) = out_of_threads();
     assert!(task.reschedule(ms(1)));
     task.wait_timeout(A_WHILE);
-    census.allow(1);
+    counter.allow(1);
     assert!(task.wait_timeout(PATIENCE));
 }
 
@@ -383,11 +386,11 @@ fn dropping_a_scheduler_whose_threads_cannot_start_ends_its_due_tasks() {
 
 #[test]
 fn giving_up_on_workers_spares_a_queued_task_that_was_moved_later() {
-    let (scheduler, census, due) = out_of_threads();
-    census.allow(1);
+    let (scheduler, counter, due) = out_of_threads();
+    counter.allow(1);
     let moved = scheduler.schedule(HOUR, || ()).unwrap();
-    await_workers(&scheduler, &census, 0);
-    census.allow(0);
+    await_workers(&scheduler, &counter, 0);
+    counter.allow(0);
     assert!(due.reschedule(NOW) && moved.reschedule(NOW));
     await_release(&scheduler);
     assert!(moved.reschedule(HOUR));
@@ -399,16 +402,16 @@ fn giving_up_on_workers_spares_a_queued_task_that_was_moved_later() {
 
 #[test]
 fn a_timer_outlasts_a_time_without_workers() {
-    let (scheduler, census, due) = out_of_threads();
-    census.allow(1);
+    let (scheduler, counter, due) = out_of_threads();
+    counter.allow(1);
     let tally = Tally::default();
     let timer = scheduler.timer(tally.task()).unwrap();
-    await_workers(&scheduler, &census, 0);
-    census.allow(0);
+    await_workers(&scheduler, &counter, 0);
+    counter.allow(0);
     assert!(timer.arm(NOW) && due.reschedule(NOW));
     assert!(finish(due).is_err());
 
-    census.allow(1);
+    counter.allow(1);
     eventually(|| tally.runs() == 1);
     assert!(timer.arm(HOUR));
 }

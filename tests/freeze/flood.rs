@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tourbillon::{Handle, Scheduler};
 
-use crate::common::heap;
+use crate::support::heap;
 
 /// Leaves a hundred slots marked and empty, more than a turn clears between two allocations.
 fn abandon_slots(handle: &Handle) {

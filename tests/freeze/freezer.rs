@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
-use crate::common::{PATIENCE, heap};
+use crate::support::{PATIENCE, heap};
 
 // What the handler says.
 const DECLINED: u8 = 0;

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use tourbillon::{Scheduler, TaskControl};
 
-use crate::common::{HOUR, PATIENCE};
 use crate::freezer::{Freezer, Progress, Victim};
+use crate::support::{HOUR, PATIENCE};
 
 struct Bell(mpsc::Sender<()>);
 

@@ -3,8 +3,9 @@
 
 #![cfg(target_os = "linux")]
 
-#[path = "../common/mod.rs"]
-mod common;
+#[path = "../support/mod.rs"]
+mod support;
+
 mod control;
 mod flood;
 mod freezer;

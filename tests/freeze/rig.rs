@@ -9,11 +9,12 @@ use std::thread::{self, JoinHandle};
 use fastrand::Rng;
 use tourbillon::Scheduler;
 
-use crate::common::client::{Board, Client};
-use crate::common::tally::Tally;
-use crate::common::target::Target;
-use crate::common::{PATIENCE, delay, eventually, wait_until_idle, witness};
 use crate::freezer::{Freezer, Progress, Victim};
+use crate::support::load::client::{Board, Client};
+use crate::support::load::counts::Counts;
+use crate::support::load::target::Target;
+use crate::support::load::{delay, witness};
+use crate::support::{PATIENCE, wait_until, wait_until_idle};
 
 /// The submitter's unaudited tasks: enough that it seldom has to wait for the oldest.
 const WINDOW: usize = 8192;
@@ -29,7 +30,7 @@ pub struct Rig {
     scheduler: Scheduler,
     workers: usize,
     victims: HashMap<Role, Victim>,
-    submitter: JoinHandle<Tally>,
+    submitter: JoinHandle<Counts>,
     submitting: Arc<AtomicBool>,
     /// Makes the calls that have to complete during a freeze.
     bystander: Client,
@@ -54,7 +55,7 @@ impl Rig {
         victims.insert(Role::Submitter, unsafe { Victim::new(&submitter) });
 
         // The C library takes locks while a thread starts and first uses its thread-locals.
-        eventually("the threads are warm", || {
+        wait_until("the threads are warm", || {
             scheduler.metrics().completed > 5000
         });
         let bystander = Client::new(Rng::new(), board);
@@ -86,7 +87,7 @@ impl Rig {
             Progress::Independent,
             "a call waited for the frozen {role:?}"
         );
-        bystander.tally.count("freezes");
+        bystander.counts.count("freezes");
         bystander.audit_down_to(usize::MAX);
     }
 
@@ -110,14 +111,14 @@ impl Rig {
     /// Checks that no task was lost, early or ended twice.
     pub fn finish(mut self) {
         self.submitting.store(false, Relaxed);
-        let mut tally = self.bystander.settle();
-        tally.merge(self.submitter.join().unwrap());
+        let mut counts = self.bystander.settle();
+        counts.merge(self.submitter.join().unwrap());
         wait_until_idle(&self.scheduler);
         assert_eq!(witness::undropped(), 0);
         assert!(self.scheduler.shutdown_timeout(PATIENCE));
-        println!("{tally}");
+        println!("{counts}");
         assert!(
-            tally.get("pokes at shared tasks") >= tally.get("freezes"),
+            counts.get("pokes at shared tasks") >= counts.get("freezes"),
             "too little contention"
         );
     }

@@ -1,46 +1,14 @@
 //! Async timers on a `Driver` fire from `run_due`, and tell the loop when to wake.
 
-use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Instant;
 
 use futures_executor::block_on;
-use tourbillon::{Driver, Repeat, Scheduler};
+use tourbillon::Repeat;
 
-use crate::support::{HOUR, PATIENCE, Probe, ms, without_hanging};
+use crate::support::{EventLoop, HOUR, Probe, ms, without_hanging};
 
-/// The least that an application's loop does: sleep until `next_wake` or `wake`, then `run_due`.
-struct EventLoop {
-    driver: Driver,
-    wakes: Receiver<()>,
-}
-
-impl EventLoop {
-    fn new() -> EventLoop {
-        let (wake, wakes) = mpsc::channel();
-        let driver = Scheduler::builder().build_driver(move || _ = wake.send(()));
-        EventLoop {
-            driver: driver.unwrap(),
-            wakes,
-        }
-    }
-
-    fn turn(&mut self) {
-        let wake_at = self.driver.next_wake();
-        let timeout = wake_at.map_or(HOUR, |at| at.saturating_duration_since(Instant::now()));
-        _ = self.wakes.recv_timeout(timeout);
-        self.driver.run_due(16);
-    }
-
-    /// Checks that `change`, made while the loop is asleep, calls `wake`.
-    fn is_woken_by<T>(&mut self, change: impl FnOnce() -> T) -> T {
-        self.driver.next_wake();
-        self.wakes.try_iter().for_each(drop);
-        let output = change();
-        self.wakes.recv_timeout(PATIENCE).expect("wake is called");
-        output
-    }
-}
+const RUNS_A_TURN: usize = 16;
 
 #[test]
 fn nothing_fires_until_the_loop_calls_run_due() {
@@ -76,7 +44,7 @@ fn a_loop_that_follows_next_wake_reaches_a_deadline_in_a_few_turns() {
         sleep.reset(Instant::now() + ms(100));
         let mut turns = 0;
         while probe.wakes() == 0 {
-            event_loop.turn();
+            event_loop.turn(RUNS_A_TURN);
             turns += 1;
         }
         assert!(Instant::now() >= sleep.deadline());
@@ -103,7 +71,7 @@ fn the_loop_serves_futures_on_another_thread() {
             block_on(task.unwrap()).unwrap()
         });
         while !event_loop.driver.is_shutdown() {
-            event_loop.turn();
+            event_loop.turn(RUNS_A_TURN);
         }
         assert_eq!(client.join().unwrap(), thread::current().id());
     });

@@ -1,5 +1,8 @@
 //! The async side: timers and task handles as futures, on each host and under several executors.
 
+#[path = "../support/mod.rs"]
+mod support;
+
 mod block_on;
 mod driver;
 mod executors;
@@ -8,6 +11,5 @@ mod isolation;
 mod memory;
 mod shutdown;
 mod sleep;
-mod support;
 mod task_handle;
 mod timeout;

@@ -1,39 +1,11 @@
 //! A dropped future lets go of its waker and its memory, long before its deadline.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::future::{pending, poll_fn};
 
 use tourbillon::Repeat;
 
+use crate::support::heap::{thread_allocations, thread_bytes};
 use crate::support::{HOUR, Probe, ms, simulation};
-
-thread_local! {
-    /// Per thread, because tests run side by side. A simulation works on its caller's thread.
-    static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: every request goes to `System` unchanged, and the counter never allocates.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        LIVE_BYTES.set(LIVE_BYTES.get() + layout.size() as isize);
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller upholds the contract of `alloc`.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        LIVE_BYTES.set(LIVE_BYTES.get() - layout.size() as isize);
-        // SAFETY: `block` came from `System` with this layout.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 fn drops_its_waker(mut future: impl Future + Unpin) {
     let probe = Probe::waiting_on(&mut future);
@@ -68,7 +40,7 @@ fn a_timer_that_is_due_and_has_not_fired_drops_its_waker_too() {
 fn polling_again_with_the_same_waker_allocates_nothing() {
     let (_sim, handle, _) = simulation();
     let (mut sleep, probe) = (handle.sleep(HOUR), Probe::default());
-    let mut poll = || (probe.poll(&mut sleep), ALLOCATIONS.get());
+    let mut poll = || (probe.poll(&mut sleep), thread_allocations());
     assert_eq!(poll(), poll());
 }
 
@@ -78,23 +50,23 @@ fn dropped_sleeps_give_their_memory_back() {
     let (mut sim, handle, _) = simulation();
     let probe = Probe::default();
     let mut sleeps = Vec::with_capacity(SLEEPS);
-    let baseline = LIVE_BYTES.get();
+    let baseline = thread_bytes();
 
     for _ in 0..SLEEPS {
         let mut sleep = handle.sleep(HOUR);
         assert!(probe.poll(&mut sleep).is_pending());
         sleeps.push(sleep);
     }
-    let held = LIVE_BYTES.get() - baseline;
+    let held = thread_bytes() - baseline;
     sleeps.clear();
-    let at_once = LIVE_BYTES.get() - baseline;
+    let at_once = thread_bytes() - baseline;
     assert!(at_once < held / 4, "{at_once} of {held} bytes are left");
 
     // The wheel's own cells go when it is next advanced.
     for _ in 0..10 {
         sim.advance(ms(1));
     }
-    let later = LIVE_BYTES.get() - baseline;
+    let later = thread_bytes() - baseline;
     assert!(later < held / 20, "{later} of {held} bytes are left");
 }
 
@@ -106,7 +78,7 @@ fn timeouts_that_never_elapse_do_not_pile_up() {
             let request = handle.timeout(HOUR, handle.sleep(ms(1)));
             assert_eq!(sim.block_on(request), Ok(Ok(())));
         }
-        LIVE_BYTES.get()
+        thread_bytes()
     };
     let warm = serve_requests(20_000);
     // Less than half of what one leaked pointer a request would come to.
@@ -130,10 +102,10 @@ fn a_host_is_freed_with_its_last_timer_whichever_goes_first() {
     ];
     // The thread's first call into the wheel registers it, for good.
     drop(simulation());
-    let baseline = LIVE_BYTES.get();
+    let baseline = thread_bytes();
     for lifetime in lifetimes {
         lifetime();
         // The slots of a wheel alone come to 16 KiB.
-        assert!(LIVE_BYTES.get() - baseline < 8 << 10);
+        assert!(thread_bytes() - baseline < 8 << 10);
     }
 }

@@ -9,10 +9,10 @@ use std::{ptr, thread};
 
 use tourbillon::{Handle, Repeat, RunContext, Scheduler, Unstarted};
 
-use crate::common::heap::MIB;
-use crate::common::{HOUR, eventually};
+use crate::MOMENT;
 use crate::process::isolated;
-use crate::{MOMENT, outcome};
+use crate::support::heap::MIB;
+use crate::support::{HOUR, finish, wait_until};
 
 /// A build without optimisation copies a closure into every frame that passes it on.
 const STACK: usize = 128 * MIB;
@@ -86,7 +86,7 @@ fn check(uses: usize, case: impl FnOnce(&Handle)) {
 fn as_a_closure<F: FnMut() + Send + 'static>(closure: fn() -> F) {
     check(1, |handle| handle.execute(closure()).unwrap());
     check(1, |handle| {
-        outcome(handle.schedule(MOMENT, closure()).unwrap()).unwrap()
+        finish(handle.schedule(MOMENT, closure()).unwrap()).unwrap()
     });
     check(0, |handle| {
         assert!(handle.schedule(HOUR, closure()).unwrap().cancel())
@@ -104,13 +104,13 @@ fn as_a_closure<F: FnMut() + Send + 'static>(closure: fn() -> F) {
         handle
             .schedule_with_fixed_delay(MOMENT, HOUR, closure())
             .unwrap();
-        eventually("the periodic task runs", || USES.load(Relaxed) == 1);
+        wait_until("the periodic task runs", || USES.load(Relaxed) == 1);
     });
     check(2, |handle| {
         let timer = handle.timer(closure()).unwrap();
         for run in 1..=2 {
             assert!(timer.arm(MOMENT));
-            eventually("the timer runs", || USES.load(Relaxed) == run);
+            wait_until("the timer runs", || USES.load(Relaxed) == run);
         }
     });
 }
@@ -118,12 +118,12 @@ fn as_a_closure<F: FnMut() + Send + 'static>(closure: fn() -> F) {
 /// The closures here are the size of a pointer, so the result decides the task's layout.
 fn as_a_result<T: FnMut() + Send + 'static>(result: fn() -> T) {
     check(1, |handle| {
-        outcome(handle.schedule(MOMENT, result).unwrap()).unwrap()()
+        finish(handle.schedule(MOMENT, result).unwrap()).unwrap()()
     });
     check(0, |handle| drop(handle.submit(result)));
     check(1, |handle| {
         let body = move |_: &mut RunContext| ControlFlow::Break(result());
-        outcome(
+        finish(
             handle
                 .schedule_loop(Repeat::fixed_delay(MOMENT), body)
                 .unwrap(),

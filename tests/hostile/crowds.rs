@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use tourbillon::{Handle, RejectReason, Scheduler, Simulation, TaskHandle};
 
-use crate::common::heap::{self, CACHE_ALLOWANCE};
-use crate::common::witness::{self, Witness};
-use crate::common::{HOUR, PATIENCE, poll_once, wait_until_idle};
 use crate::process::{isolated, leaving_no_thread};
+use crate::support::heap::{self, CACHE_ALLOWANCE};
+use crate::support::load::witness::{self, Witness};
+use crate::support::{HOUR, PATIENCE, poll_once, wait_until_idle};
 use crate::{MOMENT, assert_working};
 
 const MILLION: usize = 1_000_000;

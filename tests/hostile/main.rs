@@ -5,9 +5,10 @@
 
 #![cfg(target_os = "linux")]
 
+#[path = "../support/mod.rs"]
+mod support;
+
 mod closures;
-#[path = "../common/mod.rs"]
-mod common;
 mod crowds;
 mod memory_cap;
 mod no_threads;
@@ -18,24 +19,17 @@ mod thread_locals;
 
 use std::time::{Duration, Instant};
 
-use tourbillon::{Handle, JoinError, TaskHandle};
+use tourbillon::Handle;
 
-use common::PATIENCE;
+use support::{finish, ms};
 
 /// A delay that goes through the wheel and is not worth mentioning otherwise.
-const MOMENT: Duration = Duration::from_millis(1);
-
-/// `join`, but a task that is stuck fails the test.
-#[track_caller]
-fn outcome<T>(task: TaskHandle<T>) -> Result<T, JoinError> {
-    assert!(task.wait_timeout(PATIENCE), "stuck: {task:?}");
-    task.join()
-}
+const MOMENT: Duration = ms(1);
 
 /// Checks that a delayed task still runs, and not early.
 #[track_caller]
 fn assert_working(handle: &Handle) {
     let deadline = Instant::now() + MOMENT;
     let task = handle.schedule_at(deadline, Instant::now).unwrap();
-    assert!(outcome(task).unwrap() >= deadline);
+    assert!(finish(task).unwrap() >= deadline);
 }

@@ -6,9 +6,9 @@ use std::iter;
 use tourbillon::{RejectReason, Scheduler};
 
 use crate::assert_working;
-use crate::common::heap::{self, CACHE_ALLOWANCE, MIB};
-use crate::common::{HOUR, eventually};
 use crate::process::{self, isolated};
+use crate::support::heap::{self, CACHE_ALLOWANCE, MIB};
+use crate::support::{HOUR, wait_until};
 
 const DEFAULT_CAPACITY: usize = 1 << 24;
 
@@ -62,7 +62,7 @@ fn a_full_default_scheduler_refuses_and_then_recovers() {
             assert!(tasks.drain(..).all(|task| task.cancel()));
             assert_eq!(scheduler.metrics().pending, 0);
             assert_working(&scheduler);
-            eventually("the memory is back", || {
+            wait_until("the memory is back", || {
                 heap::live_bytes() <= empty + CACHE_ALLOWANCE
             });
         }

@@ -8,10 +8,10 @@ use std::{io, iter, thread};
 
 use tourbillon::{Builder, ConfigError, RejectReason, Scheduler, TaskHandle, TaskStatus};
 
-use crate::common::witness::Witness;
-use crate::common::{HOUR, PATIENCE, eventually};
 use crate::process::{isolated, leaving_no_thread};
-use crate::{MOMENT, assert_working, outcome};
+use crate::support::load::witness::Witness;
+use crate::support::{HOUR, PATIENCE, finish, wait_until};
+use crate::{MOMENT, assert_working};
 
 const CAUSE: &str = "the thread quota is used up";
 
@@ -46,7 +46,7 @@ impl Quota {
     }
 
     fn wait_for_refusal(&self) {
-        eventually("a thread is refused", || self.refusals.load(Relaxed) > 0);
+        wait_until("a thread is refused", || self.refusals.load(Relaxed) > 0);
     }
 }
 
@@ -100,12 +100,12 @@ fn a_task_with_no_worker_is_handed_back_until_one_can_start() {
 
         quota.set(1);
         assert_eq!(
-            outcome(scheduler.submit(due.into_inner()).unwrap()).unwrap(),
+            finish(scheduler.submit(due.into_inner()).unwrap()).unwrap(),
             1
         );
         // The second worker cannot start, which is no reason to refuse a task.
         assert_eq!(
-            outcome(scheduler.submit(delayed.into_inner()).unwrap()).unwrap(),
+            finish(scheduler.submit(delayed.into_inner()).unwrap()).unwrap(),
             2
         );
         assert_eq!(scheduler.metrics().workers, 1);
@@ -123,7 +123,7 @@ fn a_pool_that_cannot_grow_says_so_and_goes_on() {
 
             quota.set(usize::MAX);
             scheduler.set_workers(4).unwrap();
-            eventually("the pool has grown", || scheduler.metrics().workers == 4);
+            wait_until("the pool has grown", || scheduler.metrics().workers == 4);
         });
     });
 }
@@ -135,12 +135,12 @@ fn with_a_stranded_task(rescue: impl FnOnce(Scheduler, &Quota, &TaskHandle<u64>)
     let (witness, record) = Witness::new();
     let task = scheduler.schedule(HOUR, move || witness.run()).unwrap();
     quota.set(0);
-    eventually("the worker retires", || scheduler.metrics().workers == 0);
+    wait_until("the worker retires", || scheduler.metrics().workers == 0);
     assert!(task.reschedule(MOMENT));
     quota.wait_for_refusal();
 
     rescue(scheduler, &quota, &task);
-    let ran = outcome(task).is_ok();
+    let ran = finish(task).is_ok();
     record.audit(0);
     assert_eq!(record.runs(), ran.into());
 }

@@ -11,11 +11,12 @@ use std::{panic, thread};
 use futures_executor::block_on;
 use tourbillon::{Builder, Handle, RejectReason, Scheduler, TaskHandle};
 
-use crate::common::{
-    HOUR, PATIENCE, Planned, eventually, planned_panic, poll_once, wait_until_idle,
-};
 use crate::process::{isolated, leaving_no_thread};
-use crate::{MOMENT, assert_working, outcome};
+use crate::support::{
+    HOUR, PATIENCE, Planned, finish, holding, planned_panic, poll_once, tolerant, wait_until,
+    wait_until_idle,
+};
+use crate::{MOMENT, assert_working};
 
 static BLASTS: AtomicUsize = AtomicUsize::new(0);
 
@@ -47,17 +48,6 @@ fn throw(payload: impl Send + 'static) {
     panic::resume_unwind(Box::new(payload));
 }
 
-/// A closure that does nothing but own `value`.
-fn holding<T: Send>(value: T) -> impl FnMut() + Send {
-    move || {
-        let _owned = &value;
-    }
-}
-
-fn quiet() -> Builder {
-    Scheduler::builder().workers(1).on_panic(|_, _| {})
-}
-
 /// Runs `abuse`, which must set off `blasts` panics, and checks that they harmed nothing else.
 fn survives(builder: impl FnOnce() -> Builder, blasts: usize, abuse: impl FnOnce(&Handle)) {
     static THREADS_STARTED: AtomicUsize = AtomicUsize::new(0);
@@ -74,12 +64,12 @@ fn survives(builder: impl FnOnce() -> Builder, blasts: usize, abuse: impl FnOnce
         let scheduler = counted.build().unwrap();
         let bystander = scheduler.schedule(HOUR, || 7).unwrap();
         abuse(&scheduler);
-        eventually("every panic has happened", || {
+        wait_until("every panic has happened", || {
             BLASTS.load(Relaxed) >= blasts
         });
 
         assert!(bystander.reschedule(MOMENT));
-        assert_eq!(outcome(bystander).unwrap(), 7);
+        assert_eq!(finish(bystander).unwrap(), 7);
         block_on(scheduler.sleep(MOMENT)).unwrap();
         wait_until_idle(&scheduler);
         drop(scheduler);
@@ -99,7 +89,7 @@ fn first_time() -> bool {
 #[test]
 fn around_task_before_the_run() {
     let builder = || {
-        quiet().around_task(|task| {
+        tolerant().around_task(|task| {
             if first_time() {
                 blast();
             }
@@ -109,7 +99,7 @@ fn around_task_before_the_run() {
     // The skipped closure panics too, so it must not be dropped while the hook unwinds.
     survives(builder, 2, |handle| {
         assert!(
-            outcome(handle.submit(holding(Bomb)).unwrap())
+            finish(handle.submit(holding(Bomb)).unwrap())
                 .unwrap_err()
                 .is_cancelled()
         );
@@ -119,7 +109,7 @@ fn around_task_before_the_run() {
 #[test]
 fn around_task_after_the_run() {
     let builder = || {
-        quiet().around_task(|task| {
+        tolerant().around_task(|task| {
             task.run();
             if first_time() {
                 blast();
@@ -127,17 +117,17 @@ fn around_task_after_the_run() {
         })
     };
     survives(builder, 1, |handle| {
-        assert_eq!(outcome(handle.submit(|| 1).unwrap()).unwrap(), 1)
+        assert_eq!(finish(handle.submit(|| 1).unwrap()).unwrap(), 1)
     });
 }
 
 #[test]
 fn on_panic() {
     survives(
-        || quiet().on_panic(|_, _| blast()),
+        || tolerant().on_panic(|_, _| blast()),
         1,
         |handle| {
-            let error = outcome(handle.submit(|| throw(1_u8)).unwrap()).unwrap_err();
+            let error = finish(handle.submit(|| throw(1_u8)).unwrap()).unwrap_err();
             assert_eq!(error.try_into_panic().unwrap().downcast_ref(), Some(&1_u8));
         },
     );
@@ -148,7 +138,7 @@ fn on_terminated_and_the_destructors_of_hooks() {
     isolated(|| {
         leaving_no_thread(|| {
             let (in_around_task, in_on_panic) = (Bomb, Bomb);
-            let scheduler = quiet()
+            let scheduler = tolerant()
                 .around_task(move |task| {
                     let _owned = &in_around_task;
                     task.run();
@@ -207,32 +197,32 @@ fn waiting<F: Future + Unpin>(mut future: F, waker: Waker) -> F {
 
 #[test]
 fn the_waker_of_a_sleep() {
-    survives(quiet, 2, |handle| {
+    survives(tolerant, 2, |handle| {
         let mut sleeps = bad_wakers().map(|waker| waiting(handle.sleep(HOUR), waker));
         let deadline = handle.now() + MOMENT;
         sleeps.iter_mut().for_each(|sleep| sleep.reset(deadline));
         // It shares their deadline, so it is woken in the same batch.
         block_on(handle.sleep_until(deadline)).unwrap();
-        eventually("both wakers have panicked", || BLASTS.load(Relaxed) == 2);
+        wait_until("both wakers have panicked", || BLASTS.load(Relaxed) == 2);
         assert_eq!(sleeps.each_mut().map(poll_once), [Poll::Ready(Ok(())); 2]);
     });
 }
 
 #[test]
 fn the_waker_of_a_task_that_completes_or_is_cancelled() {
-    survives(quiet, 4, |handle| {
+    survives(tolerant, 4, |handle| {
         let awaited = |waker| waiting(handle.schedule(HOUR, || 1).unwrap(), waker);
         let (completed, cancelled) = (bad_wakers().map(awaited), bad_wakers().map(awaited));
         assert!(completed.iter().all(|task| task.reschedule(MOMENT)));
         assert!(cancelled.iter().all(TaskHandle::cancel));
-        eventually("every waker has panicked", || BLASTS.load(Relaxed) == 4);
-        assert_eq!(completed.map(|task| outcome(task).unwrap()), [1; 2]);
+        wait_until("every waker has panicked", || BLASTS.load(Relaxed) == 4);
+        assert_eq!(completed.map(|task| finish(task).unwrap()), [1; 2]);
     });
 }
 
 #[test]
 fn the_destructor_of_a_cancelled_closure() {
-    survives(quiet, 3, |handle| {
+    survives(tolerant, 3, |handle| {
         assert!(handle.schedule(HOUR, holding(Bomb)).unwrap().cancel());
         assert!(
             handle
@@ -246,7 +236,7 @@ fn the_destructor_of_a_cancelled_closure() {
 
 #[test]
 fn the_destructor_of_a_periodic_closure_that_has_panicked() {
-    survives(quiet, 1, |handle| {
+    survives(tolerant, 1, |handle| {
         let mut hold = holding(Bomb);
         let body = move || {
             hold();
@@ -254,7 +244,7 @@ fn the_destructor_of_a_periodic_closure_that_has_panicked() {
         };
         let task = handle.schedule_at_fixed_rate(MOMENT, MOMENT, body).unwrap();
         assert!(
-            outcome(task)
+            finish(task)
                 .unwrap_err()
                 .try_into_panic()
                 .unwrap()
@@ -267,32 +257,32 @@ fn the_destructor_of_a_periodic_closure_that_has_panicked() {
 fn run_unobserved<T: Send + 'static>(handle: &Handle, body: impl FnOnce() -> T + Send + 'static) {
     let control = handle.schedule(HOUR, body).unwrap().control();
     assert!(control.reschedule(Duration::ZERO));
-    eventually("the task has run", || control.is_finished());
+    wait_until("the task has run", || control.is_finished());
 }
 
 #[test]
 fn the_destructor_of_a_result_that_nobody_takes() {
-    survives(quiet, 1, |handle| run_unobserved(handle, || Bomb));
+    survives(tolerant, 1, |handle| run_unobserved(handle, || Bomb));
 }
 
 #[test]
 fn the_destructor_of_a_payload() {
-    survives(quiet, 4, |handle| {
+    survives(tolerant, 4, |handle| {
         handle.execute(|| throw(Bomb)).unwrap();
         run_unobserved(handle, || throw(Bomb));
         let timer = handle.timer(|| throw(Bomb)).unwrap();
         for blasts in 2..4 {
-            eventually("the payload is dropped", || BLASTS.load(Relaxed) == blasts);
+            wait_until("the payload is dropped", || BLASTS.load(Relaxed) == blasts);
             assert!(timer.arm(MOMENT));
         }
-        eventually("the payload is dropped", || BLASTS.load(Relaxed) == 4);
+        wait_until("the payload is dropped", || BLASTS.load(Relaxed) == 4);
     });
 }
 
 #[test]
 fn a_payload_that_can_never_be_dropped() {
     survives(
-        || quiet().on_panic(|_, _| throw(Hydra)),
+        || tolerant().on_panic(|_, _| throw(Hydra)),
         0,
         |handle| {
             handle.execute(|| throw(Hydra)).unwrap();
@@ -307,7 +297,7 @@ fn ends_through_a_minefield(end: fn(Scheduler)) {
     const TASKS: usize = 100;
 
     isolated(|| {
-        let scheduler = quiet().build().unwrap();
+        let scheduler = tolerant().build().unwrap();
         let handle = scheduler.handle();
         let mine = |_| {
             handle
@@ -323,7 +313,7 @@ fn ends_through_a_minefield(end: fn(Scheduler)) {
         assert!(
             tasks
                 .into_iter()
-                .all(|task| outcome(task).unwrap_err().is_cancelled())
+                .all(|task| finish(task).unwrap_err().is_cancelled())
         );
         assert_eq!(
             sleeps.each_mut().map(poll_once),

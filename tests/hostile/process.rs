@@ -3,7 +3,7 @@
 use std::process::{Child, Command, Stdio};
 use std::{env, fs, thread};
 
-use crate::common::eventually;
+use crate::support::wait_until;
 
 const CHILD_MARK: &str = "TOURBILLON_TEST_CHILD";
 
@@ -70,5 +70,5 @@ pub fn leaving_no_thread(body: impl FnOnce()) {
     let before = status("Threads");
     body();
     // The kernel still counts a thread for a moment after it has been joined.
-    eventually("the threads are gone", || status("Threads") <= before);
+    wait_until("the threads are gone", || status("Threads") <= before);
 }

@@ -12,11 +12,11 @@ use fastrand::Rng;
 use futures_executor::block_on;
 use tourbillon::{MissedRuns, Repeat, RunContext, Scheduler};
 
-use crate::common::client::Client;
-use crate::common::target::Target;
-use crate::common::{HOUR, PATIENCE, delay, wait_until_idle, witness};
-use crate::outcome;
 use crate::process::supervised;
+use crate::support::load::client::Client;
+use crate::support::load::target::Target;
+use crate::support::load::{delay, witness};
+use crate::support::{HOUR, PATIENCE, finish, wait_until_idle};
 
 const PAUSE: Duration = Duration::from_millis(500);
 const PERIOD: Duration = Duration::from_millis(10);
@@ -126,7 +126,7 @@ fn tasks_due_in_and_after_a_pause_run_in_order_and_never_early() {
 
         let mut previous_start = origin;
         for (deadline, task) in tasks {
-            let start = outcome(task).unwrap();
+            let start = finish(task).unwrap();
             assert!(start >= deadline && start >= previous_start);
             previous_start = start;
         }

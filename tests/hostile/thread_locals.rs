@@ -9,26 +9,22 @@ use std::thread;
 
 use tourbillon::{Handle, RejectReason, Scheduler, Simulation, stop_requested};
 
-use crate::common::{HOUR, PATIENCE, eventually, poll_once, wait_until_idle};
 use crate::process::{isolated, leaving_no_thread};
-use crate::{MOMENT, assert_working, outcome};
+use crate::support::{
+    HOUR, OnDrop, PATIENCE, finish, on_drop, poll_once, wait_until, wait_until_idle,
+};
+use crate::{MOMENT, assert_working};
 
-struct OnDrop(Option<Box<dyn FnOnce()>>);
-
-impl Drop for OnDrop {
-    fn drop(&mut self) {
-        self.0.take().unwrap()();
-    }
-}
+type Destructor = OnDrop<Box<dyn FnOnce()>>;
 
 /// Has a thread-local's destructor call `call`. The receiver hears when it has returned.
 fn at_thread_exit(call: impl FnOnce() + 'static) -> mpsc::Receiver<()> {
-    thread_local!(static AT_EXIT: RefCell<Option<OnDrop>> = const { RefCell::new(None) });
+    thread_local!(static AT_EXIT: RefCell<Option<Destructor>> = const { RefCell::new(None) });
     let (report, returned) = mpsc::channel();
-    AT_EXIT.set(Some(OnDrop(Some(Box::new(move || {
+    AT_EXIT.set(Some(on_drop(Box::new(move || {
         call();
         report.send(()).unwrap();
-    })))));
+    }))));
     returned
 }
 
@@ -72,7 +68,7 @@ fn use_everything(handle: &Handle) {
 
     // Polled by hand, because an executor has thread-locals of its own.
     let mut sleep = handle.sleep(MOMENT);
-    eventually("the sleep ends", || {
+    wait_until("the sleep ends", || {
         poll_once(&mut sleep) == Poll::Ready(Ok(()))
     });
 }
@@ -110,7 +106,7 @@ fn with_a_retiring_worker() -> Scheduler {
 
 /// Has one of the scheduler's workers call `call` as its thread exits.
 fn at_worker_exit(handle: &Handle, call: impl FnOnce() + Send + 'static) -> mpsc::Receiver<()> {
-    outcome(handle.submit(|| at_thread_exit(call)).unwrap()).unwrap()
+    finish(handle.submit(|| at_thread_exit(call)).unwrap()).unwrap()
 }
 
 #[test]

@@ -4,13 +4,13 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use crate::common::PATIENCE;
-use crate::common::client::Client;
-use crate::common::tally::Tally;
+use crate::support::PATIENCE;
+use crate::support::load::client::Client;
+use crate::support::load::counts::Counts;
 
 struct Member {
     lap_ends: Sender<Instant>,
-    reports: Receiver<Tally>,
+    reports: Receiver<Counts>,
     thread: JoinHandle<()>,
 }
 
@@ -51,20 +51,20 @@ impl Crew {
     }
 
     /// Runs one lap, and fails if a thread panics or does not come back from it.
-    pub fn work_until(&self, lap_end: Instant) -> Tally {
+    pub fn work_until(&self, lap_end: Instant) -> Counts {
         for member in &self.0 {
             member.lap_ends.send(lap_end).unwrap();
         }
         // A thread that is waiting for a stuck task should give up first, and say which.
         let limit = lap_end + 2 * PATIENCE;
-        let mut tally = Tally::default();
+        let mut counts = Counts::default();
         for member in &self.0 {
             match member.reports.recv_timeout(limit - Instant::now()) {
-                Ok(report) => tally.merge(report),
+                Ok(report) => counts.merge(report),
                 Err(error) => panic!("no report from {:?}: {error}", member.thread.thread()),
             }
         }
-        tally
+        counts
     }
 
     pub fn dismiss(self) {

@@ -7,10 +7,11 @@ use std::time::Duration;
 use fastrand::Rng;
 use tourbillon::{Builder, Scheduler, Unstarted, WhenFull};
 
-use crate::common::client::Client;
-use crate::common::target::{Limit, Target};
-use crate::common::{PATIENCE, delay, eventually, wait_until_idle, witness};
 use crate::stage::{Hooks, Stage};
+use crate::support::load::client::Client;
+use crate::support::load::target::{Limit, Target};
+use crate::support::load::{delay, witness};
+use crate::support::{PATIENCE, wait_until, wait_until_idle};
 
 pub fn live_and_end(client: &mut Client, stage: &Stage) {
     let rng = &mut client.rng;
@@ -30,7 +31,7 @@ pub fn live_and_end(client: &mut Client, stage: &Stage) {
     let still_owned = end(scheduler, client);
     // This also recalls the far tasks, for which a graceful shutdown may be waiting.
     let settled = client.settle();
-    client.tally.merge(settled);
+    client.counts.merge(settled);
 
     let handle = &target.handle;
     assert!(
@@ -41,8 +42,8 @@ pub fn live_and_end(client: &mut Client, stage: &Stage) {
     drop(still_owned);
     wait_until_idle(handle);
     hooks.audit(handle);
-    eventually("the hooks are dropped", || Arc::strong_count(&hooks) == 1);
-    eventually("the workers are gone", || handle.metrics().workers == 0);
+    wait_until("the hooks are dropped", || Arc::strong_count(&hooks) == 1);
+    wait_until("the workers are gone", || handle.metrics().workers == 0);
 }
 
 fn random_limit(rng: &mut Rng) -> Option<Limit> {
@@ -107,7 +108,7 @@ fn end(scheduler: Scheduler, client: &mut Client) -> Option<Scheduler> {
             ("schedulers dropped", None)
         }
     };
-    client.tally.count(way);
+    client.counts.count(way);
     still_owned
 }
 

@@ -9,34 +9,37 @@
 //! fixes each thread's stream of random choices, though not how the threads interleave. Pass
 //! `--nocapture` to see the counts.
 
-#[path = "../common/mod.rs"]
-mod common;
+#[path = "../support/mod.rs"]
+mod support;
+
 mod crew;
-mod event_loop;
 mod lifecycle;
 mod stage;
 mod waiting;
 
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use fastrand::Rng;
 use tourbillon::Scheduler;
 
-use common::client::{Board, Client};
-use common::heap::{self, MIB};
-use common::tally::Tally;
-use common::{PATIENCE, eventually, wait_until_idle, witness};
 use crew::Crew;
-use event_loop::EventLoop;
 use stage::{Hooks, Stage};
+use support::heap::{self, MIB};
+use support::load::client::{Board, Client};
+use support::load::counts::Counts;
+use support::load::witness;
+use support::{EventLoop, PATIENCE, cores, setting, wait_until, wait_until_idle};
 
 const FEWEST_LAPS: u32 = 4;
 const LONGEST_LAP: Duration = Duration::from_secs(5);
 
 /// Each submitter's unaudited tasks. It bounds the load, and so the memory in use.
 const WINDOW: usize = 512;
+
+/// Small, so that `run_due` often leaves due tasks behind.
+const RUNS_A_TURN: usize = 16;
 
 #[test]
 fn soak() {
@@ -50,29 +53,37 @@ fn soak() {
         .workers(2)
         .keep_alive(Duration::from_millis(1));
     let scheduler = pool_hooks.install(builder).build().unwrap();
-    let event_loop = EventLoop::start(driver_hooks.install(Scheduler::builder()));
-    let stage = Stage::new(scheduler.handle(), event_loop.handle.clone());
+    let mut event_loop = EventLoop::build(driver_hooks.install(Scheduler::builder()));
+    let driver = event_loop.driver.handle();
+    let driver_thread = thread::spawn(move || {
+        while !event_loop.driver.is_terminated() {
+            event_loop.turn(RUNS_A_TURN);
+        }
+    });
+    let stage = Stage::new(scheduler.handle(), driver.clone());
     let crew = hire(&Arc::new(stage), Rng::with_seed(seed));
 
     let laps = FEWEST_LAPS.max(length.div_duration_f64(LONGEST_LAP).ceil() as u32);
-    let mut tally = Tally::default();
+    let mut counts = Counts::default();
     let mut baseline = None;
     for lap in 1..=laps {
-        tally.merge(crew.work_until(Instant::now() + length / laps));
+        counts.merge(crew.work_until(Instant::now() + length / laps));
         wait_until_idle(&scheduler);
-        wait_until_idle(&event_loop.handle);
-        eventually("every closure is dropped", || witness::undropped() == 0);
+        wait_until_idle(&driver);
+        wait_until("every closure is dropped", || witness::undropped() == 0);
         pool_hooks.audit(&scheduler);
-        driver_hooks.audit(&event_loop.handle);
+        driver_hooks.audit(&driver);
 
         let live = heap::live_bytes();
         println!("lap {lap} of {laps}: {live} bytes live");
         heap::assert_within(*baseline.get_or_insert(live), heap_allowance());
     }
     crew.dismiss();
-    println!("{tally}pool: {:?}", scheduler.metrics());
-    println!("driver: {:?}", event_loop.handle.metrics());
-    event_loop.stop();
+    println!("{counts}pool: {:?}", scheduler.metrics());
+    println!("driver: {:?}", driver.metrics());
+    driver.shutdown();
+    assert!(driver.await_termination(PATIENCE));
+    driver_thread.join().unwrap();
     assert!(scheduler.shutdown_timeout(PATIENCE));
     println!("at the end: {} bytes live", heap::live_bytes());
     heap::assert_within(before, heap::CACHE_ALLOWANCE);
@@ -83,27 +94,14 @@ fn soak() {
         "periodic runs",
         "timer runs",
     ] {
-        assert!(tally.get(event) > 0, "the run had no {event}");
+        assert!(counts.get(event) > 0, "the run had no {event}");
     }
-}
-
-fn cores() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// How far the heap may be above its size after the first lap, however long the run: the
 /// process-wide cache, and the part-used chunks in the long-lived wheels, which are sharded by core.
 fn heap_allowance() -> usize {
     heap::CACHE_ALLOWANCE + cores() * MIB
-}
-
-fn setting(name: &str) -> Option<u64> {
-    let value = env::var(name).ok()?;
-    Some(
-        value
-            .parse()
-            .unwrap_or_else(|error| panic!("{name}={value}: {error}")),
-    )
 }
 
 fn hire(stage: &Arc<Stage>, mut rng: Rng) -> Crew {

@@ -8,9 +8,9 @@ use std::time::Instant;
 use fastrand::Rng;
 use tourbillon::{Builder, Handle};
 
-use crate::common::client::Client;
-use crate::common::target::Target;
-use crate::common::{Planned, eventually};
+use crate::support::load::client::Client;
+use crate::support::load::target::Target;
+use crate::support::{Planned, wait_until};
 
 /// How many short-lived schedulers there are at a time.
 pub const SHORT_LIVED: usize = 2;
@@ -51,7 +51,7 @@ impl Stage {
 
 pub fn resize(target: &Target, client: &mut Client) {
     match target.handle.set_workers(client.rng.usize(1..=4)) {
-        Ok(()) => client.tally.count("calls of set_workers"),
+        Ok(()) => client.counts.count("calls of set_workers"),
         Err(error) => assert!(target.handle.is_shutdown(), "set_workers failed: {error}"),
     }
 }
@@ -100,7 +100,7 @@ impl Hooks {
             self.terminations.load(Relaxed),
             handle.is_terminated().into()
         );
-        eventually("every panic is a planned one, and reported", || {
+        wait_until("every panic is a planned one, and reported", || {
             self.planned_panics.load(Relaxed) == handle.metrics().panicked
         });
     }

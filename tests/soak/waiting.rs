@@ -10,11 +10,12 @@ use fastrand::Rng;
 use futures_executor::block_on;
 use tourbillon::{InvokeAnyError, JoinError, Repeat, RunContext, TimeoutError};
 
-use crate::common::client::Client;
-use crate::common::target::Target;
-use crate::common::witness::{Witness, nanos_in};
-use crate::common::{HOUR, PATIENCE, delay, poll_once};
 use crate::stage::Stage;
+use crate::support::load::client::Client;
+use crate::support::load::delay;
+use crate::support::load::target::Target;
+use crate::support::load::witness::{Witness, nanos_in};
+use crate::support::{HOUR, PATIENCE, poll_once};
 
 type Operation = fn(&Target, &mut Rng);
 
@@ -32,7 +33,7 @@ const OPERATIONS: [(&str, Operation); 8] = [
 pub fn wait_for_something(client: &mut Client, stage: &Stage) {
     let (name, operation) = client.rng.choice(OPERATIONS).unwrap();
     operation(&stage.pick(&mut client.rng), &mut client.rng);
-    client.tally.count(name);
+    client.counts.count(name);
 }
 
 #[track_caller]

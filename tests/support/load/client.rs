@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::counts::Counts;
 use super::delay;
-use super::tally::Tally;
 use super::target::Target;
 use super::watched::{Detached, OneShot, Periodic, Rearmed, Watched};
 
@@ -38,7 +38,7 @@ impl Board {
 
 pub struct Client {
     pub rng: Rng,
-    pub tally: Tally,
+    pub counts: Counts,
     board: Arc<Board>,
     parked: Vec<Shared>,
     /// Tasks that will be over soon without further help, oldest first.
@@ -49,7 +49,7 @@ impl Client {
     pub fn new(rng: Rng, board: Arc<Board>) -> Client {
         Client {
             rng,
-            tally: Tally::default(),
+            counts: Counts::default(),
             board,
             parked: Vec::new(),
             backlog: VecDeque::new(),
@@ -67,7 +67,7 @@ impl Client {
             _ => OneShot::schedule(target, delay::near(rng), rng).map(share),
         };
         let Some(task) = task else {
-            return self.tally.count("submissions rejected");
+            return self.counts.count("submissions rejected");
         };
         self.board.post(&task, rng);
         if rng.bool() {
@@ -98,7 +98,7 @@ impl Client {
     /// Pokes what is on the board, by lock-free calls alone.
     pub fn interfere(&mut self) {
         for task in self.board.clone().tasks() {
-            self.tally.count("pokes at shared tasks");
+            self.counts.count("pokes at shared tasks");
             self.poke(task);
         }
     }
@@ -112,23 +112,23 @@ impl Client {
     pub fn audit_down_to(&mut self, keep: usize) {
         while self.backlog.len() > keep || self.backlog.front().is_some_and(|task| task.is_over()) {
             if let Some(task) = self.backlog.pop_front().and_then(Arc::into_inner) {
-                task.audit(&mut self.tally);
+                task.audit(&mut self.counts);
             }
         }
     }
 
     /// Audits every task that no other client still holds, and hands over the counts so far.
-    pub fn settle(&mut self) -> Tally {
+    pub fn settle(&mut self) -> Counts {
         while let Some(task) = self.parked.pop() {
             self.poke(task);
         }
         self.audit_down_to(0);
         self.backlog.shrink_to_fit();
-        mem::take(&mut self.tally)
+        mem::take(&mut self.counts)
     }
 
     /// Keeps one scheduler busy for as long as `go_on` says, with at most `window` tasks unaudited.
-    pub fn churn(mut self, target: &Target, window: usize, go_on: impl Fn() -> bool) -> Tally {
+    pub fn churn(mut self, target: &Target, window: usize, go_on: impl Fn() -> bool) -> Counts {
         while go_on() {
             match self.rng.u8(..8) {
                 0 => self.park(target),

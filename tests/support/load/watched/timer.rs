@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use tourbillon::Timer;
 
+use super::super::counts::Counts;
+use super::super::delay;
+use super::super::target::Target;
+use super::super::witness::{Record, Witness, nanos_in};
+use super::super::{planned_panic, wait_until};
 use super::Watched;
-use crate::common::tally::Tally;
-use crate::common::target::Target;
-use crate::common::witness::{Record, Witness, nanos_in};
-use crate::common::{delay, eventually, planned_panic};
 
 /// A `Timer`, which pokes arm and disarm. Some of them panic on every run.
 pub struct Rearmed {
@@ -89,8 +90,8 @@ impl Watched for Rearmed {
         self.timer.deadline().is_none() && (self.outcomes() > 0 || self.target.handle.is_shutdown())
     }
 
-    fn audit(self: Box<Self>, tally: &mut Tally) {
-        eventually(format_args!("{:?} has fired", self.timer), || {
+    fn audit(self: Box<Self>, counts: &mut Counts) {
+        wait_until(format_args!("{:?} has fired", self.timer), || {
             self.is_over()
         });
         drop(self.timer);
@@ -102,8 +103,8 @@ impl Watched for Rearmed {
             runs + stopped <= arms,
             "{arms} arms gave {runs} runs and {stopped} disarms"
         );
-        tally.add("timer arms", arms);
-        tally.add("timer runs", runs);
-        tally.add("timer runs stopped", stopped);
+        counts.add("timer arms", arms);
+        counts.add("timer runs", runs);
+        counts.add("timer runs stopped", stopped);
     }
 }

@@ -1,5 +1,6 @@
 //! Ordering real threads, and waiting for them with a limit.
 
+use std::fmt::Display;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -17,34 +18,50 @@ pub const PATIENCE: Duration = secs(30);
 /// How long a test watches for something that must not happen.
 pub const A_WHILE: Duration = ms(50);
 
+/// Waits for a condition that gives no signal of its own.
 #[track_caller]
-pub fn eventually(mut done: impl FnMut() -> bool) {
+pub fn wait_until(what: impl Display, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
-    while !done() {
-        assert!(start.elapsed() < PATIENCE, "the condition never held");
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "stuck waiting until {what}");
         thread::sleep(us(200));
     }
+}
+
+/// Like [`wait_until`], where the caller's line says enough about the condition.
+#[track_caller]
+pub fn eventually(holds: impl FnMut() -> bool) {
+    wait_until("the condition holds", holds);
+}
+
+/// Waits until no task is waiting or running.
+#[track_caller]
+pub fn wait_until_idle(handle: &Handle) {
+    wait_until("the scheduler is idle", || {
+        let metrics = handle.metrics();
+        metrics.pending == 0 && metrics.running == 0
+    });
 }
 
 /// Waits until what is due has joined the workers' queue, even with every worker blocked.
 #[track_caller]
 pub fn await_release(handle: &Handle) {
-    set_alarm(handle, us(1))();
+    start_async_timer(handle, us(1))();
 }
 
-/// Files an async timer, and returns a closure that waits for it and says which thread fired it.
-pub fn set_alarm(handle: &Handle, delay: Duration) -> impl FnOnce() -> Thread + use<> {
-    struct Ring(Sender<Thread>);
+/// Starts an async timer, and returns a closure that waits for it and says which thread fired it.
+pub fn start_async_timer(handle: &Handle, delay: Duration) -> impl FnOnce() -> Thread + use<> {
+    struct ReportThread(Sender<Thread>);
 
-    impl Wake for Ring {
+    impl Wake for ReportThread {
         fn wake(self: Arc<Self>) {
             self.0.send(thread::current()).unwrap();
         }
     }
 
-    let (ring, rung) = mpsc::channel();
-    let waker = Waker::from(Arc::new(Ring(ring)));
-    // Filed far away first, because a sleep that is already due never enters the wheel.
+    let (report, woken_on) = mpsc::channel();
+    let waker = Waker::from(Arc::new(ReportThread(report)));
+    // Registered far away first, because a sleep that is already due never enters the wheel.
     let mut sleep = handle.sleep(HOUR);
     assert!(
         Pin::new(&mut sleep)
@@ -53,14 +70,16 @@ pub fn set_alarm(handle: &Handle, delay: Duration) -> impl FnOnce() -> Thread + 
     );
     sleep.reset(handle.now() + delay);
     move || {
-        let _still_filed = sleep;
-        rung.recv_timeout(PATIENCE).expect("the wheel stands still")
+        let _still_registered = sleep;
+        woken_on
+            .recv_timeout(PATIENCE)
+            .expect("the wheel stands still")
     }
 }
 
 /// Joins a task that other threads run.
 #[track_caller]
-pub fn finish<T: Send + 'static>(task: TaskHandle<T>) -> Result<T, JoinError> {
+pub fn finish<T>(task: TaskHandle<T>) -> Result<T, JoinError> {
     assert!(task.wait_timeout(PATIENCE), "{task:?} never finished");
     task.join()
 }
@@ -74,6 +93,12 @@ pub fn in_background<T: Send + 'static>(
     let (sender, receiver) = mpsc::channel();
     thread::spawn(move || sender.send(call()).is_ok());
     Background(receiver)
+}
+
+/// Runs `test` on a thread of its own, so that a lost wake-up fails it instead of hanging it.
+#[track_caller]
+pub fn without_hanging(test: impl FnOnce() + Send + 'static) {
+    in_background(test).result();
 }
 
 impl<T> Background<T> {

@@ -1,40 +1,18 @@
 //! Polling by hand, so that a test sees every wake-up and every copy of a waker.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use tourbillon::{Handle, Simulation};
+use tourbillon::Simulation;
 
-pub const NANOSECOND: Duration = Duration::from_nanos(1);
-pub const HOUR: Duration = Duration::from_secs(3600);
-/// How long a real-time test waits for something that should be immediate.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+use super::NANOSECOND;
 
-pub fn ms(millis: u64) -> Duration {
-    Duration::from_millis(millis)
-}
-
-/// A new simulation, a handle to it, and the time on its clock.
-pub fn simulation() -> (Simulation, Handle, Instant) {
-    let sim = Simulation::new();
-    let (handle, start) = (sim.handle(), sim.now());
-    (sim, handle, start)
-}
-
-/// Runs `test` on a thread of its own, so that a lost wake-up fails it instead of hanging it.
-pub fn without_hanging(test: impl FnOnce() + Send + 'static) {
-    let (done, finished) = mpsc::channel();
-    thread::spawn(move || {
-        test();
-        done.send(()).unwrap();
-    });
-    finished
-        .recv_timeout(PATIENCE)
-        .expect("the test neither panics nor hangs");
+/// Polls with a waker that does nothing.
+pub fn poll_once<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
+    Pin::new(future).poll(&mut Context::from_waker(Waker::noop()))
 }
 
 #[derive(Default)]

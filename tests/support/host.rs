@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tourbillon::{
     Builder, Driver, Handle, JoinError, Scheduler, Simulation, TaskControl, TaskHandle,
@@ -18,6 +18,13 @@ pub fn one_worker() -> Builder {
 /// Like [`one_worker`], and a `Simulation` built from it keeps a task's panic to itself.
 pub fn tolerant() -> Builder {
     one_worker().on_panic(|_, _| ())
+}
+
+/// A new simulation, a handle to it, and the time on its clock.
+pub fn simulation() -> (Simulation, Handle, Instant) {
+    let sim = Simulation::new();
+    let (handle, start) = (sim.handle(), sim.now());
+    (sim, handle, start)
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -126,7 +133,7 @@ impl Deref for Itself {
     }
 }
 
-/// Lets `schedule` file a task at the distant delay that it is given, and then makes it due.
+/// Lets `schedule` submit a task at the distant delay that it is given, and then makes it due.
 pub fn start_self_aware<T: Send + 'static>(
     schedule: impl FnOnce(Duration, Itself) -> TaskHandle<T>,
 ) -> TaskHandle<T> {

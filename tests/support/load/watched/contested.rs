@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use tourbillon::{JoinError, TaskHandle, TaskStatus};
 
-use crate::common::target::Target;
-use crate::common::witness::nanos_in;
-use crate::common::{PATIENCE, Planned, delay};
+use super::super::delay;
+use super::super::target::Target;
+use super::super::witness::nanos_in;
+use super::super::{PATIENCE, Planned};
 
 #[derive(Debug, PartialEq)]
 pub enum Ending {

@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use tourbillon::{MissedRuns, Repeat, RunContext};
 
+use super::super::counts::Counts;
+use super::super::delay;
+use super::super::target::Target;
+use super::super::witness::{Record, Witness, nanos_in};
+use super::super::{planned_panic, wait_until};
 use super::Watched;
 use super::contested::{Contested, Ending};
-use crate::common::tally::Tally;
-use crate::common::target::Target;
-use crate::common::witness::{Record, Witness, nanos_in};
-use crate::common::{delay, eventually, planned_panic};
 
 /// What a periodic task does on the last run that the test waits for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -92,8 +93,8 @@ impl Watched for Periodic {
         self.record.runs() >= self.runs_wanted || self.task.is_finished()
     }
 
-    fn audit(self: Box<Self>, tally: &mut Tally) {
-        eventually(format_args!("{:?} has repeated", self.record), || {
+    fn audit(self: Box<Self>, counts: &mut Counts) {
+        wait_until(format_args!("{:?} has repeated", self.record), || {
             self.is_over()
         });
         let ends_itself = matches!(self.last_run, LastRun::Breaks | LastRun::Panics);
@@ -113,8 +114,8 @@ impl Watched for Periodic {
             "ran after its end: {:?}",
             self.record
         );
-        tally.add("periodic runs", runs);
-        tally.count(match (ending, self.last_run, runs == self.runs_wanted) {
+        counts.add("periodic runs", runs);
+        counts.count(match (ending, self.last_run, runs == self.runs_wanted) {
             (Ending::Completed, LastRun::Breaks, true) => "periodic tasks completed",
             (Ending::Panicked, LastRun::Panics, true) => "periodic tasks panicked",
             (Ending::CancelledByCaller, ..) => "periodic tasks cancelled",

@@ -2,11 +2,11 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
+use super::super::counts::Counts;
+use super::super::delay;
+use super::super::target::Target;
+use super::super::witness::{Record, Witness, nanos_in};
 use super::Watched;
-use crate::common::delay;
-use crate::common::tally::Tally;
-use crate::common::target::Target;
-use crate::common::witness::{Record, Witness, nanos_in};
 
 /// A one-shot without a handle, so the scheduler holds the last reference to it.
 pub struct Detached {
@@ -44,9 +44,9 @@ impl Watched for Detached {
         self.record.is_dropped()
     }
 
-    fn audit(self: Box<Self>, tally: &mut Tally) {
+    fn audit(self: Box<Self>, counts: &mut Counts) {
         self.record.audit(self.deadline);
-        tally.count(match self.record.runs() {
+        counts.count(match self.record.runs() {
             1 => "detached one-shots run",
             0 if self.target.may_cancel() => "detached one-shots discarded or shut down",
             runs => panic!("a detached one-shot ran {runs} times"),

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use tourbillon::Unstarted;
 
-use super::{Planned, eventually};
+use super::{Planned, wait_until};
 
 static UNDROPPED: AtomicI64 = AtomicI64::new(0);
 
@@ -65,7 +65,7 @@ impl Record {
     /// Waits for the drop, after which nothing changes, and checks what holds for every task.
     #[track_caller]
     pub fn audit(&self, not_before: u64) {
-        eventually(format_args!("{self:?} is dropped"), || self.is_dropped());
+        wait_until(format_args!("{self:?} is dropped"), || self.is_dropped());
         assert_eq!(self.drops.load(Acquire), 1, "dropped again: {self:?}");
         assert!(
             !self.misbehaved.load(Relaxed),

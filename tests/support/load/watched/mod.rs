@@ -14,7 +14,7 @@ pub use self::detached::Detached;
 pub use self::one_shot::OneShot;
 pub use self::periodic::Periodic;
 pub use self::timer::Rearmed;
-use super::tally::Tally;
+use super::counts::Counts;
 
 pub trait Watched: Send + Sync {
     /// Cancels or moves the task, by the lock-free calls of promise 13 alone.
@@ -26,5 +26,5 @@ pub trait Watched: Send + Sync {
     fn is_over(&self) -> bool;
 
     /// Waits for the ending, checks it and counts it. No poke may be in flight.
-    fn audit(self: Box<Self>, tally: &mut Tally);
+    fn audit(self: Box<Self>, counts: &mut Counts);
 }

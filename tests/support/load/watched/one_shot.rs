@@ -3,12 +3,12 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
+use super::super::counts::Counts;
+use super::super::planned_panic;
+use super::super::target::Target;
+use super::super::witness::{Record, Witness, nanos_in};
 use super::Watched;
 use super::contested::{Contested, Ending};
-use crate::common::planned_panic;
-use crate::common::tally::Tally;
-use crate::common::target::Target;
-use crate::common::witness::{Record, Witness, nanos_in};
 
 /// A one-shot with a handle. Some of them panic.
 pub struct OneShot {
@@ -57,12 +57,12 @@ impl Watched for OneShot {
         self.task.is_finished()
     }
 
-    fn audit(self: Box<Self>, tally: &mut Tally) {
+    fn audit(self: Box<Self>, counts: &mut Counts) {
         let not_before = self.task.earliest_move().unwrap_or(self.deadline);
         let cancel_was_won = self.task.cancel_was_won();
         let ending = self.task.join();
         self.record.audit(not_before);
-        tally.count(
+        counts.count(
             match (ending, self.record.runs(), self.record.was_returned()) {
                 (Ending::Completed, 1, _) if !self.panics => "one-shots completed",
                 (Ending::Panicked, 1, _) if self.panics && !cancel_was_won => "one-shots panicked",

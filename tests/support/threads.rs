@@ -8,11 +8,11 @@ use tourbillon::{Builder, Scheduler, ThreadSpec};
 
 use super::on_drop;
 
-/// The text of the error that a [`Census`] gives for a thread beyond its allowance.
+/// The text of the error that a [`ThreadCounter`] gives for a thread beyond its allowance.
 pub const OUT_OF_THREADS: &str = "out of threads";
 
 #[derive(Clone, Default)]
-pub struct Census(Arc<Mutex<Counts>>);
+pub struct ThreadCounter(Arc<Mutex<Counts>>);
 
 #[derive(Default)]
 struct Counts {
@@ -22,10 +22,10 @@ struct Counts {
     limit: Option<usize>,
 }
 
-impl Census {
+impl ThreadCounter {
     pub fn builder(&self) -> Builder {
-        let census = self.clone();
-        Scheduler::builder().thread_factory(move |spec| census.spawn(spec))
+        let counter = self.clone();
+        Scheduler::builder().thread_factory(move |spec| counter.spawn(spec))
     }
 
     /// Lets only `more` further threads start.
@@ -60,10 +60,10 @@ impl Census {
         counts.live += 1;
         counts.live_workers += workers;
 
-        let census = self.clone();
+        let counter = self.clone();
         Ok(thread::spawn(move || {
             let _leave = on_drop(|| {
-                let mut counts = census.counts();
+                let mut counts = counter.counts();
                 counts.live -= 1;
                 counts.live_workers -= workers;
             });

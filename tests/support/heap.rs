@@ -1,4 +1,8 @@
-//! A global allocator that counts live bytes, knows when a thread is inside it, and can hold one up.
+//! A global allocator that counts, knows when a thread is inside it, and can hold one up.
+//!
+//! It counts for the whole process, and for each thread so that tests can run side by side.
+
+#![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -6,6 +10,7 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 
+pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
 
 /// Room for the library's process-wide cache, which stays under about 1 MiB, and for the harness.
@@ -13,11 +18,15 @@ pub const CACHE_ALLOWANCE: usize = 2 * MIB;
 
 // Relaxed throughout, so that counting gives the code under test no ordering.
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
+static PEAK_BYTES: AtomicUsize = AtomicUsize::new(0);
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     // Constant and without a destructor, so a signal handler can read it at any time.
     static IN_ALLOCATOR: AtomicBool = const { AtomicBool::new(false) };
     static INTERRUPTION: Cell<Option<Interruption>> = const { Cell::new(None) };
+    static THREAD_BYTES: Cell<isize> = const { Cell::new(0) };
+    static THREAD_ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
 }
 
 type Interruption = ManuallyDrop<Box<dyn FnMut()>>;
@@ -32,6 +41,30 @@ pub fn interrupting(interruption: impl FnMut() + 'static, work: impl FnOnce()) {
 /// The bytes that the whole process has allocated and not freed.
 pub fn live_bytes() -> usize {
     LIVE_BYTES.load(Relaxed)
+}
+
+/// The most that [`live_bytes`] has been since [`reset_peak`].
+pub fn peak_bytes() -> usize {
+    PEAK_BYTES.load(Relaxed)
+}
+
+pub fn reset_peak() {
+    PEAK_BYTES.store(live_bytes(), Relaxed);
+}
+
+/// How often the whole process has allocated.
+pub fn allocations() -> usize {
+    ALLOCATIONS.load(Relaxed)
+}
+
+/// The bytes that this thread has allocated, less those that it has freed.
+pub fn thread_bytes() -> isize {
+    THREAD_BYTES.get()
+}
+
+/// How often this thread has allocated.
+pub fn thread_allocations() -> usize {
+    THREAD_ALLOCATIONS.get()
 }
 
 /// Whether this thread may hold one of the allocator's locks. Safe to call from a signal handler.
@@ -76,13 +109,18 @@ unsafe impl GlobalAlloc for Counting {
         // SAFETY: the caller's promises are the ones that `System` needs.
         let block = flagged(|| unsafe { System.alloc(layout) });
         if !block.is_null() {
-            LIVE_BYTES.fetch_add(layout.size(), Relaxed);
+            let size = layout.size();
+            PEAK_BYTES.fetch_max(LIVE_BYTES.fetch_add(size, Relaxed) + size, Relaxed);
+            ALLOCATIONS.fetch_add(1, Relaxed);
+            THREAD_BYTES.set(THREAD_BYTES.get() + size as isize);
+            THREAD_ALLOCATIONS.set(THREAD_ALLOCATIONS.get() + 1);
         }
         block
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         LIVE_BYTES.fetch_sub(layout.size(), Relaxed);
+        THREAD_BYTES.set(THREAD_BYTES.get() - layout.size() as isize);
         // SAFETY: `alloc` got this block from `System`, with this layout.
         flagged(|| unsafe { System.dealloc(block, layout) });
     }

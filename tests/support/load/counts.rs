@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 #[derive(Default)]
-pub struct Tally(BTreeMap<&'static str, u64>);
+pub struct Counts(BTreeMap<&'static str, u64>);
 
-impl Tally {
+impl Counts {
     pub fn count(&mut self, event: &'static str) {
         self.add(event, 1);
     }
@@ -15,7 +15,7 @@ impl Tally {
         *self.0.entry(event).or_default() += times;
     }
 
-    pub fn merge(&mut self, other: Tally) {
+    pub fn merge(&mut self, other: Counts) {
         for (event, times) in other.0 {
             self.add(event, times);
         }
@@ -26,7 +26,7 @@ impl Tally {
     }
 }
 
-impl fmt::Display for Tally {
+impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0
             .iter()
