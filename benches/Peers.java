@@ -21,8 +21,10 @@ import java.util.SplittableRandom;
 import java.util.TreeMap;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CyclicBarrier;
+import java.util.concurrent.ForkJoinPool;
 import java.util.concurrent.Future;
 import java.util.concurrent.FutureTask;
+import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.ScheduledThreadPoolExecutor;
 import java.util.concurrent.ThreadFactory;
 import java.util.concurrent.atomic.AtomicLongArray;
@@ -32,10 +34,10 @@ import java.util.function.LongSupplier;
 import java.util.stream.Collectors;
 
 /**
- * The workloads of timers/workloads, on the JDK's executor and on Netty's wheel.
+ * The workloads of timers/workloads, on the JDK's two executors and on Netty's wheel.
  *
- * <p>Usage: {@code Peers jdk|netty WORKLOAD NUMBER...}, as timers/java.rs gives them. Prints one
- * line of JSON with the keys of timers/sample.rs.
+ * <p>Usage: {@code Peers jdk|fork-join-pool|netty WORKLOAD NUMBER...}, as timers/java.rs gives
+ * them. Prints one line of JSON with the keys of timers/sample.rs.
  */
 public final class Peers {
     static final long TIMEOUT = SECONDS.toNanos(30);
@@ -49,11 +51,12 @@ public final class Peers {
         return thread;
     };
 
-    /** A task in the form that each timer takes, so that neither needs a wrapper. */
-    interface Task extends Callable<Void>, TimerTask {
+    /** A task in the form that each timer takes, so that none needs a wrapper. */
+    interface Task extends Callable<Void>, Runnable, TimerTask {
         void fire();
 
         @Override default Void call() { fire(); return null; }
+        @Override default void run() { fire(); }
         @Override default void run(Timeout timeout) { fire(); }
     }
 
@@ -62,6 +65,8 @@ public final class Peers {
         Object schedule(Task task, long delayNanos);
         void cancel(Object handle);
         void stop();
+
+        default void execute(Task task) { schedule(task, 0); }
     }
 
     static final class Jdk implements Timer {
@@ -72,9 +77,21 @@ public final class Peers {
             pool.prestartAllCoreThreads();
         }
 
-        public Object schedule(Task task, long delay) { return pool.schedule(task, delay, NANOSECONDS); }
+        public Object schedule(Task task, long delay) { return pool.schedule((Callable<Void>) task, delay, NANOSECONDS); }
         public void cancel(Object handle) { ((Future<?>) handle).cancel(false); }
         public void stop() { pool.shutdownNow(); }
+    }
+
+    static final class ForkJoin implements Timer {
+        // In first-in, first-out mode, which is meant for tasks that are never joined. The cast lets
+        // this file compile before JDK 25.
+        final ScheduledExecutorService pool = (ScheduledExecutorService)
+                new ForkJoinPool(2, ForkJoinPool.defaultForkJoinWorkerThreadFactory, null, true);
+
+        public Object schedule(Task task, long delay) { return pool.schedule((Callable<Void>) task, delay, NANOSECONDS); }
+        public void cancel(Object handle) { ((Future<?>) handle).cancel(false); }
+        public void stop() { pool.shutdownNow(); }
+        public void execute(Task task) { pool.execute(task); }
     }
 
     static final class Netty implements Timer {
@@ -139,6 +156,7 @@ public final class Peers {
     Peers(String name) {
         timer = switch (name) {
             case "jdk" -> new Jdk();
+            case "fork-join-pool" -> new ForkJoin();
             case "netty" -> new Netty();
             default -> throw new IllegalArgumentException("unknown timer " + name);
         };
@@ -269,7 +287,7 @@ public final class Peers {
         Task count = done::increment;
         start();
         for (int i = 0; i < tasks; i++) {
-            timer.schedule(count, 0);
+            timer.execute(count);
         }
         while (done.sum() < tasks) {
             Thread.sleep(1);
@@ -345,7 +363,8 @@ public final class Peers {
             } catch (NoSuchFileException ended) {
                 continue;
             }
-            if (status.contains("Name:\t" + THREAD_NAME)) {
+            // A ForkJoinPool names its own threads, and Linux keeps only the start of a name.
+            if (status.contains("Name:\t" + THREAD_NAME) || status.get(0).startsWith("Name:\tForkJoi")) {
                 total += status.stream()
                         .filter(line -> line.contains("ctxt_switches"))
                         .mapToLong(line -> Long.parseLong(line.split("\t")[1]))

@@ -1,8 +1,10 @@
 #!/usr/bin/env python3
 """Redraws lateness.svg and scaling.svg from the benchmark's JSON. Needs matplotlib.
 
-    cargo bench -- --json target/timers.json
+    cargo bench -- sparse storm scale --all --json target/timers.json
     python3 benches/plot.py target/timers.json
+
+A plot whose workloads are not in the file is left as it is.
 """
 
 import argparse
@@ -27,6 +29,7 @@ STYLES = {
     "tokio-task": {"color": "#0072b2", "marker": "^", "label": "tokio task"},
     "tokio-sleep": {"color": "#56b4e9", "marker": "v", "label": "tokio Sleep"},
     "jdk": {"color": "#cc79a7", "marker": "D", "label": "JDK executor"},
+    "fork-join-pool": {"color": "#e69f00", "marker": "P", "label": "JDK ForkJoinPool"},
     "netty": {"color": "#333333", "marker": "x", "label": "Netty wheel"},
 }
 
@@ -104,6 +107,9 @@ def scaling(figure, workloads):
     label_times(axes, "time per pair (lower is better)", [1, 2, 3, 5, 7])
 
 
+PLOTS = {lateness: {"sparse", "storm"}, scaling: {"scale"}}
+
+
 def render(plot, results):
     figure = Figure(figsize=(9, 4.8), layout="constrained")
     plot(figure, results["workloads"])
@@ -125,15 +131,15 @@ def main():
 
     try:
         results = json.loads(options.json.read_text(encoding="utf-8"))
-        missing = {"sparse", "storm", "scale"} - results["workloads"].keys()
+        plots = [plot for plot, needs in PLOTS.items() if needs <= set(results["workloads"])]
     except (OSError, ValueError, KeyError, TypeError) as error:
         parser.error(f"cannot read results from {options.json}: {error}")
-    if missing:
-        parser.error(f"{options.json} lacks these workloads: {' '.join(sorted(missing))}")
+    if not plots:
+        parser.error(f"{options.json} has neither sparse and storm, nor scale")
 
     matplotlib.rcParams.update(SETTINGS)
     options.out.mkdir(parents=True, exist_ok=True)
-    for plot in (lateness, scaling):
+    for plot in plots:
         path = options.out / f"{plot.__name__}.{'png' if options.png else 'svg'}"
         render(plot, results).savefig(path, dpi=120, metadata={"Date": None, "Creator": None})
         print(path)

@@ -1,10 +1,11 @@
 //! One run of one workload on one Rust timer, in this process.
 
 use crate::Result;
-use crate::adapters::{Heap, Rayon, SleepLoop, TokioSleep, TokioTask, Tourbillon};
+use crate::adapters::*;
 use crate::alarm::early_alarms;
-use crate::catalog::{self, Size, Timer};
+use crate::catalog::{self, Size};
 use crate::sample::{EARLY, Sample};
+use crate::timer::Timer;
 use crate::workloads::{Work, busy, crowd, execute, sleep};
 
 pub fn measure(workload: &str, timer: &str, size: Size) -> Result<Sample> {
@@ -13,10 +14,10 @@ pub fn measure(workload: &str, timer: &str, size: Size) -> Result<Sample> {
         .find(|candidate| candidate.name == workload)
         .zip(
             Timer::NAMED
-                .into_iter()
+                .iter()
                 .find(|candidate| candidate.name() == timer),
         )
-        .and_then(|(workload, timer)| dispatch(workload.work, timer))
+        .and_then(|(workload, &timer)| dispatch(workload.work, timer))
         .ok_or(format!(
             "this program cannot run `{workload}` on `{timer}`; see --help"
         ))?;
@@ -27,10 +28,17 @@ pub fn measure(workload: &str, timer: &str, size: Size) -> Result<Sample> {
 /// Each arm compiles its own copy of the workload, so no call in a timed loop is indirect.
 fn dispatch(work: Work, timer: Timer) -> Option<Sample> {
     Some(match (work, timer) {
-        (Work::Timeouts(work), Timer::Tourbillon) => work.run(leak(Tourbillon::new())),
-        (Work::Timeouts(work), Timer::Heap) => work.run(leak(Heap::new())),
-        (Work::Timeouts(work), Timer::TokioTask) => work.run(leak(TokioTask::new())),
-        (Work::Timeouts(work), Timer::TokioSleep) => work.run(leak(TokioSleep::new())),
+        (Work::Timeouts(work), Timer::Tourbillon) => work.run(leak(Tourbillon::new()))?,
+        (Work::Timeouts(work), Timer::Heap) => work.run(leak(Heap::new()))?,
+        (Work::Timeouts(work), Timer::TokioTask) => work.run(leak(TokioTask::new()))?,
+        (Work::Timeouts(work), Timer::TokioSleep) => work.run(leak(TokioSleep::new()))?,
+        (Work::Timeouts(work), Timer::Nexus) => work.run_alone(leak(Nexus::new()))?,
+        (Work::Timeouts(work), Timer::TokioUtil) => work.run_alone(leak(TokioUtil::new()))?,
+
+        (Work::Guarded(work), Timer::Tourbillon) => work.run(leak(Tourbillon::new())),
+        (Work::Guarded(work), Timer::TokioSleep) => work.run(&TokioTimeout::Shared),
+        #[cfg(tokio_unstable)]
+        (Work::Guarded(work), Timer::TokioAlt) => work.run(&TokioTimeout::PerWorker),
 
         (Work::Lateness(work), Timer::Tourbillon) => work.run(leak(Tourbillon::new())),
         (Work::Lateness(work), Timer::Spinning) => work.run(leak(Tourbillon::spinning())),

@@ -1,4 +1,4 @@
-//! Compiles and starts `Peers.java`, which measures the JDK's executor and Netty's wheel.
+//! Compiles and starts `Peers.java`, which measures the JDK's two executors and Netty's wheel.
 
 use std::env;
 use std::ffi::OsString;
@@ -7,8 +7,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::Result;
-use crate::catalog::{Size, Timer};
+use crate::catalog::Size;
 use crate::sample::PERCENTILES;
+use crate::timer::Timer;
 use crate::workloads::{Lateness, Timeouts, Work};
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/Peers.java");
@@ -20,9 +21,28 @@ const JARS: [&str; 2] = [
     "/usr/share/java/jctools-core.jar",
 ];
 
+/// The first whose `ForkJoinPool` schedules, and whose compact object headers are not experimental.
+const PREFERRED_JDK: u32 = 25;
+
 pub struct Java {
     class_path: OsString,
-    pub version: String,
+    version: String,
+}
+
+/// Says which JVM peers take part, and how they are measured.
+pub fn describe(java: Option<&Java>) -> String {
+    let Some(java) = java else {
+        return " Left out: the JVM peers, which need a JDK and Debian's libnetty-java.".to_owned();
+    };
+    let left_out = if java.has(Timer::ForkJoin) {
+        String::new()
+    } else {
+        format!(" Left out: fork-join-pool, which needs JDK {PREFERRED_JDK}.")
+    };
+    format!(
+        " Java: {}. Its heap is mapped before timing starts, and its memory is the live heap, not resident memory.{left_out}",
+        java.version
+    )
 }
 
 impl Java {
@@ -36,7 +56,7 @@ impl Java {
         }
 
         let class_path = env::join_paths(JARS.iter().chain([&CLASSES]))?;
-        let mut javac = Command::new("javac");
+        let mut javac = tool("javac");
         javac
             .arg("-cp")
             .arg(&class_path)
@@ -50,13 +70,28 @@ impl Java {
         }))
     }
 
+    pub fn has(&self, timer: Timer) -> bool {
+        timer != Timer::ForkJoin || self.is_preferred()
+    }
+
+    /// The version reads like `openjdk 25.0.2 2026-01-20`.
+    fn is_preferred(&self) -> bool {
+        let mut numbers = self.version.split(|c: char| !c.is_ascii_digit());
+        numbers.find_map(|number| number.parse().ok()) >= Some(PREFERRED_JDK)
+    }
+
     /// The command for one run, unless the peers lack that workload.
     pub fn command(&self, timer: Timer, work: Work, size: Size) -> Option<Command> {
         let (name, numbers) = arguments(work)?;
         let percentiles = PERCENTILES
             .map(|percentile| percentile.to_string())
             .join(",");
-        let mut command = Command::new("java");
+        let mut command = tool("java");
+        if self.is_preferred() {
+            command.arg("-XX:+UseCompactObjectHeaders");
+            // Netty's queues use `Unsafe`, which would print a warning in every run.
+            command.arg("--sun-misc-unsafe-memory-access=allow");
+        }
         command
             .args(settings(work, size))
             .arg("-cp")
@@ -68,8 +103,15 @@ impl Java {
     }
 }
 
-fn version_of(program: &str) -> Option<String> {
-    let output = Command::new(program).arg("--version").output().ok()?;
+fn tool(name: &str) -> Command {
+    match env::var_os("JAVA_HOME").filter(|home| !home.is_empty()) {
+        Some(home) => Command::new(Path::new(&home).join("bin").join(name)),
+        None => Command::new(name),
+    }
+}
+
+fn version_of(name: &str) -> Option<String> {
+    let output = tool(name).arg("--version").output().ok()?;
     let text = String::from_utf8(output.stdout).ok()?;
     Some(text.lines().next()?.to_owned())
 }
@@ -120,7 +162,7 @@ fn arguments(work: Work) -> Option<(&'static str, Vec<usize>)> {
                 window,
                 pairs,
             } => ("tail", vec![threads, window, pairs]),
-            // Neither peer can move a deadline.
+            // No JVM peer can move a deadline.
             Timeouts::Reset { window, span } => ("churn", vec![1, window, millis(span)]),
             Timeouts::Scale { most, span } => ("scale", vec![most, millis(span)]),
             Timeouts::Idle { span } => ("idle", vec![millis(span)]),

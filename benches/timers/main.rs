@@ -14,6 +14,8 @@ mod report;
 mod results;
 mod runner;
 mod sample;
+mod timer;
+mod unstable;
 mod usage;
 mod workloads;
 

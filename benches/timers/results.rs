@@ -5,20 +5,21 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::catalog::{Size, Timer, Workload};
+use crate::catalog::{Size, Workload};
 use crate::sample::{EARLY, Sample};
+use crate::timer::Timer;
 
 pub struct Results {
     /// The machine, and whether the Java peers took part.
     pub setting: String,
     pub size: Size,
-    pub runs: usize,
     pub tables: Vec<Table>,
 }
 
 /// One workload on every timer.
 pub struct Table {
     pub workload: Workload,
+    pub runs: usize,
     pub rows: Vec<Row>,
 }
 
@@ -53,7 +54,7 @@ impl Results {
     /// What makes the benchmark fail. A missed target does not, and nor does a slow peer.
     pub fn faults(&self) -> Vec<String> {
         let mut faults = Vec::new();
-        for Table { workload, rows } in &self.tables {
+        for Table { workload, rows, .. } in &self.tables {
             for row in rows {
                 let mut fault = |what: String| {
                     faults.push(format!("{} on {}: {what}", workload.name, row.timer.name()))
@@ -62,7 +63,7 @@ impl Results {
                     fault(format!("{} fired early", row.early()));
                 }
                 match &row.failure {
-                    Some(Failure::TooSlow(_)) if row.timer.is_peer() => {}
+                    Some(Failure::TooSlow(_)) if row.timer.is_peer() || row.timer.is_queue() => {}
                     Some(failure) => fault(failure.to_string()),
                     None => {}
                 }
@@ -89,8 +90,12 @@ impl Results {
 }
 
 impl Table {
+    pub fn row(&self, timer: Timer) -> Option<&Row> {
+        self.rows.iter().find(|row| row.timer == timer)
+    }
+
     pub fn median(&self, timer: Timer, key: &str) -> Option<f64> {
-        self.rows.iter().find(|row| row.timer == timer)?.median(key)
+        self.row(timer)?.median(key)
     }
 }
 

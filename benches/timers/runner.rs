@@ -1,17 +1,19 @@
 //! Starts the children, one at a time and interleaved.
 
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 
-use crate::catalog::{self, Size, Timer, Workload};
-use crate::java::Java;
+use crate::catalog::{self, Size, Workload};
+use crate::java::{self, Java};
 use crate::options::Options;
 use crate::results::{Failure, Results, Row, Table};
 use crate::sample::Sample;
+use crate::timer::Timer;
 use crate::workloads::TIMEOUT;
-use crate::{Result, usage};
+use crate::{Result, unstable, usage};
 
 /// Ends a hopeless run before any timeout is due, so one that fires in a run is always early.
 const TIME_LIMIT: Duration = TIMEOUT.saturating_sub(Duration::from_secs(5));
@@ -19,26 +21,13 @@ const TIME_LIMIT: Duration = TIMEOUT.saturating_sub(Duration::from_secs(5));
 /// `describe` words each run for the progress that goes to standard error.
 pub fn run_suite(options: &Options, describe: fn(&Workload, &Sample) -> String) -> Result<Results> {
     let mut tables = plan(options);
+    let programs = Programs::prepare(&tables, options)?;
     let mut setting = machine();
-
-    let wants_java = |table: &Table| table.rows.iter().any(|row| row.timer.is_java());
-    let mut java = None;
-    if tables.iter().any(wants_java) {
-        java = Java::prepare()?;
-        setting += &match &java {
-            Some(java) => format!(
-                " Java: {}. Its heap is mapped before timing starts, and its memory is the live heap, not resident memory.",
-                java.version
-            ),
-            None => {
-                " Left out: jdk and netty, which need a JDK and Debian's libnetty-java.".to_owned()
-            }
-        };
+    if wants(&tables, Timer::is_java) {
+        setting += &java::describe(programs.java.as_ref());
     }
     for table in &mut tables {
-        table
-            .rows
-            .retain(|row| java.is_some() || !row.timer.is_java());
+        table.rows.retain(|row| programs.has(row.timer));
     }
     tables.retain(|table| !table.rows.is_empty());
     if tables.is_empty() {
@@ -48,8 +37,13 @@ pub fn run_suite(options: &Options, describe: fn(&Workload, &Sample) -> String) 
     }
 
     let start = Instant::now();
-    for run in 0..options.runs {
-        for Table { workload, rows } in &mut tables {
+    for run in 0..tables.iter().map(|table| table.runs).fold(0, usize::max) {
+        for Table {
+            workload,
+            runs,
+            rows,
+        } in tables.iter_mut().filter(|table| run < table.runs)
+        {
             // A different timer goes first in each run.
             let (last, first) = {
                 let turn = run % rows.len();
@@ -61,14 +55,13 @@ pub fn run_suite(options: &Options, describe: fn(&Workload, &Sample) -> String) 
                 .filter(|row| row.failure.is_none())
             {
                 eprint!(
-                    "[{:>3} s, run {}/{}] {:<16} {:<21} ",
+                    "[{:>3} s, run {}/{runs}] {:<16} {:<21} ",
                     start.elapsed().as_secs(),
                     run + 1,
-                    options.runs,
                     workload.name,
                     row.timer.name(),
                 );
-                match run_child(command(workload, row.timer, options, java.as_ref())?)? {
+                match run_child(programs.command(workload, row.timer, options.size)?)? {
                     Ok(sample) => {
                         eprintln!("{}", describe(workload, &sample));
                         row.samples.push(sample);
@@ -84,7 +77,6 @@ pub fn run_suite(options: &Options, describe: fn(&Workload, &Sample) -> String) 
     Ok(Results {
         setting,
         size: options.size,
-        runs: options.runs,
         tables,
     })
 }
@@ -92,12 +84,15 @@ pub fn run_suite(options: &Options, describe: fn(&Workload, &Sample) -> String) 
 /// An empty row for each workload and timer that the options select.
 fn plan(options: &Options) -> Vec<Table> {
     let table = |workload: Workload| {
+        let extra = workload.extra_timers.iter();
         let mut timers = workload.timers.to_vec();
+        timers.extend(extra.filter(|timer| options.extra_timers.contains(&timer.name())));
         timers.retain(|timer| options.timers.contains(&timer.name()));
         if options.against.is_some() && workload.timers.contains(&Timer::Tourbillon) {
             timers.push(Timer::Against);
         }
         Table {
+            runs: options.runs.unwrap_or(workload.runs),
             workload,
             rows: timers.into_iter().map(Row::new).collect(),
         }
@@ -116,24 +111,51 @@ fn machine() -> String {
     format!("Machine: {model}, {cores} cores, {}.", env::consts::OS)
 }
 
-fn command(
-    workload: &Workload,
-    timer: Timer,
-    options: &Options,
-    java: Option<&Java>,
-) -> Result<Command> {
-    if timer.is_java() {
-        let command = java.and_then(|java| java.command(timer, workload.work, options.size));
-        return Ok(command.ok_or(format!("the Java peers cannot run {}", workload.name))?);
+fn wants(tables: &[Table], kind: impl Fn(Timer) -> bool) -> bool {
+    let mut rows = tables.iter().flat_map(|table| &table.rows);
+    rows.any(|row| kind(row.timer))
+}
+
+/// The programs that measure the timers that this one cannot.
+struct Programs {
+    java: Option<Java>,
+    unstable: Option<PathBuf>,
+    against: Option<PathBuf>,
+}
+
+impl Programs {
+    /// Builds those that the tables need.
+    fn prepare(tables: &[Table], options: &Options) -> Result<Self> {
+        let java = wants(tables, Timer::is_java).then(Java::prepare);
+        let unstable = wants(tables, |timer| timer == Timer::TokioAlt).then(unstable::build);
+        Ok(Self {
+            java: java.transpose()?.flatten(),
+            unstable: unstable.transpose()?,
+            against: options.against.clone(),
+        })
     }
-    let (program, timer) = match (timer, &options.against) {
-        (Timer::Against, Some(program)) => (program.clone(), Timer::Tourbillon),
-        _ => (env::current_exe()?, timer),
-    };
-    let mut command = Command::new(program);
-    command.args(["--child", workload.name, timer.name()]);
-    command.args((options.size == Size::Quick).then_some("--quick"));
-    Ok(command)
+
+    fn has(&self, timer: Timer) -> bool {
+        !timer.is_java() || self.java.as_ref().is_some_and(|java| java.has(timer))
+    }
+
+    fn command(&self, workload: &Workload, timer: Timer, size: Size) -> Result<Command> {
+        let missing = || format!("no program runs {} on {}", workload.name, timer.name());
+        let (program, child) = match timer {
+            _ if timer.is_java() => {
+                let java = self.java.as_ref();
+                let command = java.and_then(|java| java.command(timer, workload.work, size));
+                return Ok(command.ok_or_else(missing)?);
+            }
+            Timer::Against => (self.against.clone(), Timer::Tourbillon),
+            Timer::TokioAlt => (self.unstable.clone(), timer),
+            _ => (Some(env::current_exe()?), timer),
+        };
+        let mut command = Command::new(program.ok_or_else(missing)?);
+        command.args(["--child", workload.name, child.name()]);
+        command.args((size == Size::Quick).then_some("--quick"));
+        Ok(command)
+    }
 }
 
 fn run_child(mut command: Command) -> Result<std::result::Result<Sample, Failure>> {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use scheduled_thread_pool::{JobHandle, ScheduledThreadPool};
 
-use super::{Execute, Fire, Periodic, Schedule, Shared, WORKERS};
+use super::{Enter, Execute, Fire, Periodic, Schedule, WORKERS};
 
 pub struct Heap(ScheduledThreadPool);
 
@@ -14,7 +14,7 @@ impl Heap {
     }
 }
 
-impl Shared for Heap {}
+impl Enter for Heap {}
 
 impl Schedule for Heap {
     type Handle = JobHandle;

@@ -1,6 +1,7 @@
 //! What the workloads need from a timer, and how each Rust timer gives it.
 
 mod heap;
+mod queues;
 mod rayon;
 mod sleep_loop;
 mod tokio;
@@ -9,23 +10,33 @@ mod tourbillon;
 use std::mem;
 use std::time::{Duration, Instant};
 
+use ::tokio::runtime::{Builder, Runtime};
+
 pub use self::heap::Heap;
+pub use self::queues::{Nexus, TokioUtil};
 pub use self::rayon::Rayon;
 pub use self::sleep_loop::SleepLoop;
-pub use self::tokio::{TokioSleep, TokioTask};
+pub use self::tokio::{TokioSleep, TokioTask, TokioTimeout};
 pub use self::tourbillon::Tourbillon;
 
 pub const WORKERS: usize = 2;
 
-/// A timer that several threads can use.
-pub trait Shared: Sync {
+/// Without the I/O driver, which would add a system call to each sleep and each wake-up.
+fn runtime(workers: usize, configure: impl FnOnce(&mut Builder)) -> Runtime {
+    let mut builder = Builder::new_multi_thread();
+    configure(builder.worker_threads(workers).enable_time());
+    builder.build().expect("threads can start")
+}
+
+/// A timer that may need a context on the thread that uses it.
+pub trait Enter {
     /// Readies this thread to use the timer, until the result is dropped.
     fn enter(&self) -> impl Sized {}
 }
 
 /// Timeouts that are cancelled or moved, and never meant to fire.
-pub trait Schedule: Shared {
-    type Handle: Send;
+pub trait Schedule: Enter {
+    type Handle;
 
     /// Where the sweep over the number of pending timers stops, to keep the run short.
     const MOST_PENDING: usize = usize::MAX;
@@ -74,6 +85,21 @@ pub trait Execute {
 }
 
 /// Timers as futures.
-pub trait Sleep: Shared {
+pub trait Sleep: Enter + Sync {
     fn sleep(&self, delay: Duration) -> impl Future;
+}
+
+/// Time limits on futures that a tokio runtime polls.
+pub trait Timeout: Sync {
+    type Error;
+
+    fn runtime(&self, workers: usize) -> Runtime {
+        runtime(workers, |_| ())
+    }
+
+    fn timeout(
+        &self,
+        limit: Duration,
+        future: impl Future<Output = ()> + Send,
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send;
 }

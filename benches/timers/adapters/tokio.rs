@@ -1,30 +1,21 @@
-//! tokio, twice: as tasks that run closures, and as bare `Sleep`s that run nothing.
+//! tokio: as tasks that run closures, as bare `Sleep`s that run nothing, and as timeouts.
 
 use std::pin::Pin;
 use std::time::{Duration, Instant};
 
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 use tokio::time;
 
-use super::{Execute, Fire, Periodic, Schedule, Shared, Sleep, WORKERS};
+use super::{Enter, Execute, Fire, Periodic, Schedule, Sleep, Timeout, WORKERS, runtime};
 use crate::alarm::poll_once;
-
-/// Without the I/O driver, which would add a system call to each sleep and each wake-up.
-fn runtime() -> Runtime {
-    Builder::new_multi_thread()
-        .worker_threads(WORKERS)
-        .enable_time()
-        .build()
-        .expect("threads can start")
-}
 
 /// A task that sleeps and then runs the closure.
 pub struct TokioTask(Runtime);
 
 impl TokioTask {
     pub fn new() -> Self {
-        Self(runtime())
+        Self(runtime(WORKERS, |_| ()))
     }
 
     #[inline]
@@ -36,7 +27,7 @@ impl TokioTask {
     }
 }
 
-impl Shared for TokioTask {}
+impl Enter for TokioTask {}
 
 impl Schedule for TokioTask {
     type Handle = JoinHandle<()>;
@@ -84,11 +75,11 @@ pub struct TokioSleep(Runtime);
 
 impl TokioSleep {
     pub fn new() -> Self {
-        Self(runtime())
+        Self(runtime(WORKERS, |_| ()))
     }
 }
 
-impl Shared for TokioSleep {
+impl Enter for TokioSleep {
     fn enter(&self) -> impl Sized {
         self.0.enter()
     }
@@ -119,5 +110,34 @@ impl Sleep for TokioSleep {
     #[inline]
     fn sleep(&self, delay: Duration) -> impl Future {
         time::sleep(delay)
+    }
+}
+
+/// `tokio::time::timeout`, on either of tokio's timers.
+pub enum TokioTimeout {
+    /// One wheel for the whole runtime, which is the default.
+    Shared,
+    #[cfg(tokio_unstable)]
+    PerWorker,
+}
+
+impl Timeout for TokioTimeout {
+    type Error = time::error::Elapsed;
+
+    fn runtime(&self, workers: usize) -> Runtime {
+        match self {
+            Self::Shared => runtime(workers, |_| ()),
+            #[cfg(tokio_unstable)]
+            Self::PerWorker => runtime(workers, |builder| _ = builder.enable_alt_timer()),
+        }
+    }
+
+    #[inline]
+    fn timeout(
+        &self,
+        limit: Duration,
+        future: impl Future<Output = ()> + Send,
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send {
+        time::timeout(limit, future)
     }
 }

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use tourbillon::{Builder, Repeat, Scheduler, TaskHandle};
+use tourbillon::{Builder, Repeat, Scheduler, TaskHandle, TimeoutError};
 
-use super::{Execute, Fire, Periodic, Schedule, Shared, Sleep, WORKERS};
+use super::{Enter, Execute, Fire, Periodic, Schedule, Sleep, Timeout, WORKERS};
 
 const ACCEPTED: &str = "the scheduler is running and has room";
 
@@ -28,7 +28,7 @@ impl Tourbillon {
     }
 }
 
-impl Shared for Tourbillon {}
+impl Enter for Tourbillon {}
 
 impl Schedule for Tourbillon {
     type Handle = TaskHandle<()>;
@@ -76,5 +76,18 @@ impl Sleep for Tourbillon {
     #[inline]
     fn sleep(&self, delay: Duration) -> impl Future {
         self.0.sleep(delay)
+    }
+}
+
+impl Timeout for Tourbillon {
+    type Error = TimeoutError;
+
+    #[inline]
+    fn timeout(
+        &self,
+        limit: Duration,
+        future: impl Future<Output = ()> + Send,
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send {
+        self.0.timeout(limit, future)
     }
 }

@@ -5,17 +5,17 @@ mod targets;
 
 use std::iter;
 
-use crate::catalog::{Size, Timer, Workload};
+use crate::catalog::{Size, Workload};
 use crate::results::{Results, Row, Table};
 use crate::sample::{EARLY, Metric, Sample};
+use crate::timer::Timer;
 
 pub fn print(results: &Results) {
     println!("{}\n", results.setting);
     match results.size {
         Size::Full => println!(
-            "Runs: {}. A figure is their median, with the least and the most in brackets; `early` is \
-             their sum.\nA ratio is tourbillon's figure over that row's, so below 1 tourbillon is ahead.",
-            results.runs,
+            "A figure is the median of the runs, with the least and the most in brackets; `early` is \
+             their sum.\nA ratio is tourbillon's figure over that row's, so below 1 tourbillon is ahead."
         ),
         Size::Quick => {
             println!("The workloads were shrunk by `--quick`: these figures measure nothing.")
@@ -54,7 +54,7 @@ fn print_workload(table: &Table) {
         columns,
         ..
     } = table.workload;
-    println!("\n### {name}\n\n{summary}\n");
+    println!("\n### {name}\n\n{summary} Runs: {}.\n", table.runs);
 
     let compared = columns[0];
     let ratio_title = format!("ratio ({})", compared.title);
@@ -81,7 +81,7 @@ fn print_workload(table: &Table) {
 
 fn print_floors(floors: &[&Table]) {
     let mut lines = Vec::new();
-    for Table { workload, rows } in floors {
+    for Table { workload, rows, .. } in floors {
         for &metric in workload.columns {
             let name = format!("{}, {}", workload.summary, metric.title);
             lines.extend(rows.iter().map(|row| vec![name.clone(), cell(row, metric)]));

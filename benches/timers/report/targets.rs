@@ -1,51 +1,57 @@
 //! The figures that tourbillon aims for, and whether this run met them.
 
 use super::format;
-use crate::catalog::Timer;
 use crate::results::{Results, Table};
 use crate::sample::{
-    BYTES, GROWTH, LATE, LONGEST_CALL, MAX, Metric, P50, P99, P999, SWITCHES, TIME,
+    BYTES, CPU, GROWTH, LATE, LONGEST_CALL, MAX, Metric, P50, P99, P999, SWITCHES, TIME,
 };
+use crate::timer::Timer::{self, *};
 
 use Limit::{AtMost, Below, Plus, Times};
-use Reference::{BestPeer, BestRustPeer, Own, Peer};
+use Reference::{BestPeer, Own, Peer};
 
 const TARGETS: &[Target] = &[
-    target("hold", TIME, Times(0.7, BestRustPeer)),
-    target("hold", BYTES, AtMost(84.0)),
-    target("hold10", TIME, Times(1.3, Own("hold"))),
-    target("churn1", TIME, Times(0.9, BestPeer)),
+    target("hold", TIME, Times(1.0, BestPeer)),
+    target("hold", BYTES, AtMost(72.0)),
+    target("churn1", TIME, Times(0.7, BestPeer)),
     target("churn2", TIME, Times(0.4, BestPeer)),
     target("churn2", GROWTH, Below(32e6)),
     target("churn8", TIME, Times(0.4, BestPeer)),
     target("churn8", GROWTH, Below(32e6)),
-    target("contention60", TIME, Times(1.0, Own("contention4"))),
     target("tail", P999, Times(0.4, BestPeer)),
     target("reset", TIME, Times(0.9, BestPeer)),
-    target("sparse", P50, Times(0.6, BestPeer)),
-    target("sparse", P99, Times(1.0, BestPeer)),
-    Target {
-        timer: Timer::Spinning,
-        ..target("sparse", P50, Times(0.1, BestPeer))
-    },
-    target("busy", LATE, Plus(5.0, Peer(Timer::SleepLoop))),
+    target("timeout1", TIME, Times(0.85, BestPeer)),
+    target("timeout2", TIME, Times(0.45, BestPeer)),
+    target("sparse", P50, Times(0.6, Peer(Heap))),
+    target("sparse", P99, Times(1.0, Peer(Heap))),
+    target("sparse", CPU, Times(1.0, Peer(Heap))),
+    target("sparse", P50, Times(0.1, Peer(Heap))).of(Spinning),
+    target("busy", LATE, Plus(5.0, Peer(SleepLoop))),
     target("storm", P50, Times(0.1, BestPeer)),
     target("storm", P99, Times(0.5, BestPeer)),
+    target("storm", CPU, Times(1.0, Peer(Netty))).of(Coalescing),
+    target("storm", P50, Times(1.0, Peer(Netty))).of(Coalescing),
     target("cascade-full", MAX, Plus(1e6, Own("cascade-empty"))),
     target("crowd-full", LONGEST_CALL, AtMost(1e6)),
     // It must not grow with the crowd. Ten times as many calls do meet a longer interrupt.
     target("crowd-full", LONGEST_CALL, Times(2.0, Own("crowd-small"))),
-    target("execute", TIME, Times(1.0, BestPeer)),
+    target("execute", TIME, Times(1.0, Peer(Rayon))),
+    target("execute", TIME, Times(1.25, Peer(Rayon))).in_slowest_run(),
     target("idle", SWITCHES, AtMost(0.0)),
-    target("sleep1", TIME, Times(1.0, BestPeer)),
-    target("sleep2", TIME, Times(0.5, BestPeer)),
 ];
 
 struct Target {
     workload: &'static str,
     timer: Timer,
     metric: Metric,
+    run: Run,
     limit: Limit,
+}
+
+/// Which of our runs is judged. The reference is always a median.
+enum Run {
+    Median,
+    Slowest,
 }
 
 enum Limit {
@@ -60,7 +66,6 @@ enum Limit {
 #[derive(Clone, Copy)]
 enum Reference {
     BestPeer,
-    BestRustPeer,
     Peer(Timer),
     /// Tourbillon's own figure in that workload.
     Own(&'static str),
@@ -69,8 +74,9 @@ enum Reference {
 const fn target(workload: &'static str, metric: Metric, limit: Limit) -> Target {
     Target {
         workload,
-        timer: Timer::Tourbillon,
+        timer: Tourbillon,
         metric,
+        run: Run::Median,
         limit,
     }
 }
@@ -96,9 +102,27 @@ pub fn print(results: &Results) {
 }
 
 impl Target {
+    const fn of(self, timer: Timer) -> Self {
+        Self { timer, ..self }
+    }
+
+    const fn in_slowest_run(self) -> Self {
+        Self {
+            run: Run::Slowest,
+            ..self
+        }
+    }
+
     fn line(&self, results: &Results) -> Option<Vec<String>> {
         let table = results.table(self.workload)?;
-        let ours = table.median(self.timer, self.metric.key)?;
+        let spread = table.row(self.timer)?.spread(self.metric.key)?;
+        let (ours, run) = match self.run {
+            Run::Median => (spread.median, String::new()),
+            Run::Slowest => (
+                spread.most,
+                format!(" in the slowest of {} runs", table.runs),
+            ),
+        };
         let figure = |value| format::figure(value, self.metric.unit);
 
         let (mut compared, mut ratio) = (String::new(), String::new());
@@ -123,7 +147,7 @@ impl Target {
             ),
         };
         let workload = match self.timer {
-            Timer::Tourbillon => self.workload.to_owned(),
+            Tourbillon => self.workload.to_owned(),
             variant => format!("{} ({})", self.workload, variant.name()),
         };
         let verdict = match met {
@@ -131,7 +155,7 @@ impl Target {
             Some(false) => "**no**",
             None => "not compared",
         };
-        let target = format!("{} {limit}", self.metric.title);
+        let target = format!("{}{run} {limit}", self.metric.title);
         Some(vec![
             workload,
             target,
@@ -147,7 +171,6 @@ impl Reference {
     fn describe(self) -> String {
         match self {
             BestPeer => "the best peer".to_owned(),
-            BestRustPeer => "the best Rust peer".to_owned(),
             Peer(timer) => timer.name().to_owned(),
             Own(workload) => format!("its own in {workload}"),
         }
@@ -165,13 +188,10 @@ impl Reference {
         };
         match self {
             BestPeer => best(Timer::is_peer),
-            BestRustPeer => best(Timer::is_rust_peer),
             Peer(timer) => Some((timer.name(), table.median(timer, metric.key)?)),
             Own(workload) => Some((
                 workload,
-                results
-                    .table(workload)?
-                    .median(Timer::Tourbillon, metric.key)?,
+                results.table(workload)?.median(Tourbillon, metric.key)?,
             )),
         }
     }

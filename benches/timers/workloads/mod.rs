@@ -3,6 +3,7 @@
 mod crowd;
 mod execute;
 mod floors;
+mod guarded;
 mod lateness;
 mod random;
 mod sleep;
@@ -14,6 +15,7 @@ use std::time::Duration;
 pub use crowd::crowd;
 pub use execute::execute;
 pub use floors::Floor;
+pub use guarded::Guarded;
 pub use lateness::{Lateness, busy};
 pub use sleep::sleep;
 pub use timeouts::Timeouts;
@@ -28,6 +30,7 @@ pub enum Work {
     Busy { span: Duration },
     Crowd { timers: usize, lead: Duration },
     Execute { tasks: usize },
+    Guarded(Guarded),
     Sleep { threads: usize, span: Duration },
     Floor { floor: Floor, span: Duration },
 }

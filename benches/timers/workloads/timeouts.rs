@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 use std::{iter, mem, thread};
 
-use super::timing::{Race, SETTLE, repeat_for};
+use super::timing::{Lap, Race, SETTLE, repeat_for};
 use super::{TIMEOUT, random};
 use crate::adapters::Schedule;
 use crate::alarm::alarm;
@@ -43,25 +43,44 @@ pub enum Timeouts {
 }
 
 impl Timeouts {
-    pub fn run(self, timer: &impl Schedule) -> Sample {
-        let _entered = timer.enter();
-        thread::sleep(SETTLE);
+    pub fn run(self, timer: &(impl Schedule + Sync)) -> Option<Sample> {
         match self {
-            Self::Hold { timers } => hold(timer, timers),
             Self::Churn {
                 threads,
                 window,
                 span,
-            } => churn(timer, threads, window, span),
+            } => {
+                let race = Race::new(threads);
+                Some(race.measure(|| churn(timer, &race, window, span)))
+            }
             Self::Tail {
                 threads,
                 window,
                 pairs,
-            } => tail(timer, threads, window, pairs),
+            } => Some(tail(timer, threads, window, pairs)),
+            _ => self.run_alone(timer),
+        }
+    }
+
+    /// Runs the workload on this thread, unless it needs several.
+    pub fn run_alone(self, timer: &impl Schedule) -> Option<Sample> {
+        let _entered = timer.enter();
+        thread::sleep(SETTLE);
+        Some(match self {
+            Self::Hold { timers } => hold(timer, timers),
+            Self::Churn {
+                threads: 1,
+                window,
+                span,
+            } => {
+                let race = Race::new(1);
+                race.score(&[churn(timer, &race, window, span)])
+            }
             Self::Reset { window, span } => reset(timer, window, span),
             Self::Scale { most, span } => scale(timer, most, span),
             Self::Idle { span } => idle(timer, span),
-        }
+            Self::Churn { .. } | Self::Tail { .. } => return None,
+        })
     }
 }
 
@@ -121,16 +140,13 @@ fn hold(timer: &impl Schedule, timers: usize) -> Sample {
     )
 }
 
-fn churn(timer: &impl Schedule, threads: usize, window: usize, span: Duration) -> Sample {
-    let race = Race::new(threads);
-    race.measure(|| {
-        let _entered = timer.enter();
-        let mut window = Window::new(timer, window, || TIMEOUT);
-        race.repeat_for(span, || timer.replace(window.next_oldest(), TIMEOUT, alarm))
-    })
+fn churn(timer: &impl Schedule, race: &Race, window: usize, span: Duration) -> Lap {
+    let _entered = timer.enter();
+    let mut window = Window::new(timer, window, || TIMEOUT);
+    race.repeat_for(span, || timer.replace(window.next_oldest(), TIMEOUT, alarm))
 }
 
-fn tail(timer: &impl Schedule, threads: usize, window: usize, pairs: usize) -> Sample {
+fn tail(timer: &(impl Schedule + Sync), threads: usize, window: usize, pairs: usize) -> Sample {
     let race = Race::new(threads);
     let times = race.run(|| {
         let _entered = timer.enter();

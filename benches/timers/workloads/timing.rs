@@ -80,9 +80,13 @@ impl Race {
         })
     }
 
-    /// The wall time, over all threads, of each operation that `racer` repeats.
+    /// Runs `racer` on each thread, and scores the laps.
     pub fn measure(&self, racer: impl Fn() -> Lap + Sync) -> Sample {
-        let laps = self.run(racer);
+        self.score(&self.run(racer))
+    }
+
+    /// The wall time, over all threads, of each operation in `laps`.
+    pub fn score(&self, laps: &[Lap]) -> Sample {
         let (usage, start) = self.start.get().expect("the race has started");
         let end = laps
             .iter()
