@@ -4,7 +4,7 @@ use std::error::Error;
 use std::sync::{Mutex, PoisonError};
 use std::{any::Any, fmt, io};
 
-use crate::unwind::Payload;
+use crate::util::unwind::Payload;
 
 /// Why a scheduler refused a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,33 +1,30 @@
 #![doc = include_str!("../README.md")]
 #![deny(unsafe_code)]
 
-mod api;
+mod clock;
 mod engine;
 mod error;
+mod future;
+mod handle;
 mod host;
-mod ledger;
 mod pool;
-mod ready;
 mod repeat;
-mod shard;
-mod sync;
 mod task;
-mod time;
-mod trace;
-mod unwind;
+mod util;
 mod wheel;
 
-pub use api::{CancelGuard, Handle, Interval, Sleep, TaskControl, TaskHandle, Timeout, Timer};
+pub use engine::counts::Metrics;
 pub use engine::{Task, TaskInfo, Unstarted, WhenFull, stop_requested};
 pub use error::{ConfigError, InvokeAnyError, JoinError, RejectReason, Rejected, TimeoutError};
+pub use future::{Interval, Sleep, Timeout};
+pub use handle::{CancelGuard, Handle, TaskControl, TaskHandle, Timer};
 pub use host::{Builder, Driver, Scheduler, Simulation};
-pub use ledger::Metrics;
 pub use pool::ThreadSpec;
 pub use repeat::{MissedRuns, Repeat, RunContext};
 pub use task::{TaskId, TaskStatus};
 
 #[cfg(tourbillon_loom)]
-pub use sync::model;
+pub use util::sync::model;
 
 #[cfg(doctest)]
 #[doc = include_str!("../tests/compile_fail.md")]

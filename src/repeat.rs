@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::time::{Nanos, Origin, When};
+use crate::clock::{Nanos, Origin, When};
 
 /// What a fixed-rate task does about runs whose time passed while it could not run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -4,9 +4,9 @@ use std::iter;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::Engine;
-use crate::sync::{MutexGuard, fence, lock, scaled};
+use crate::clock::Nanos;
 use crate::task::{AfterStart, Ending, Kind, Ticket};
-use crate::time::Nanos;
+use crate::util::sync::{MutexGuard, fence, lock, scaled};
 use crate::wheel::Hand;
 
 /// Workers start on a large burst while the rest of it is still being released.

@@ -6,9 +6,9 @@ use std::cell::Cell;
 use std::{iter, ptr};
 
 use super::{Engine, Phase};
-use crate::sync::thread_local;
 use crate::task::Task;
-use crate::unwind::contain;
+use crate::util::sync::thread_local;
+use crate::util::unwind::contain;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Role<'a> {

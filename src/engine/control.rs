@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Engine;
+use crate::clock::Nanos;
 use crate::repeat::Run;
-use crate::sync::fence;
 use crate::task::{AfterCancel, AfterMove, Claim, Ending, Joiner, Kind, Replace, Task, Ticket};
-use crate::time::Nanos;
+use crate::util::sync::fence;
 
 /// What became of a move.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::ops::Deref;
 
 use super::{Engine, Phase};
-use crate::shard::Shard;
-use crate::sync::{Arc, thread_local};
+use crate::util::shard::Shard;
+use crate::util::sync::{Arc, thread_local};
 
 /// One shard's reference to the engine. The alignment gives its count a cache line of its own.
 #[repr(align(64))]

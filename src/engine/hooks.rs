@@ -5,9 +5,9 @@ use std::fmt;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-use crate::sync::{AtomicBool, Mutex, RwLock, fence, lock};
 use crate::task::{TaskId, TaskStatus};
-use crate::unwind::{Payload, catch, contain};
+use crate::util::sync::{AtomicBool, Mutex, RwLock, fence, lock};
+use crate::util::unwind::{Payload, catch, contain};
 
 /// One run of a task, as the hooks see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,9 +9,11 @@
 mod advance;
 mod context;
 mod control;
+pub(crate) mod counts;
 mod home;
 mod hooks;
 mod phase;
+pub(crate) mod queue;
 mod route;
 mod run;
 mod shutdown;
@@ -36,14 +38,14 @@ pub(crate) use self::run::{Panics, Ran};
 pub use self::shutdown::Unstarted;
 pub(crate) use self::submit::Manner;
 pub use self::submit::WhenFull;
-use crate::ledger::{Ledger, Metrics};
+use crate::clock::{Clock, Nanos};
+use crate::engine::counts::{Ledger, Metrics};
+use crate::engine::queue::Ready;
 use crate::pool::Pool;
-use crate::ready::Ready;
 use crate::repeat::{Plan, Random, Repeat};
-use crate::shard::ShardCount;
-use crate::sync::{AtomicU64, Mutex};
 use crate::task::Waiters;
-use crate::time::{Clock, Nanos};
+use crate::util::shard::ShardCount;
+use crate::util::sync::{AtomicU64, Mutex};
 use crate::wheel::{Hand, Wheel};
 
 /// Who supplies the threads and the time.

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{AcqRel, SeqCst};
 
-use crate::sync::AtomicU8;
+use crate::util::sync::AtomicU8;
 
 /// Each phase keeps fewer tasks than the one before, and there is no way back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -13,11 +13,11 @@ use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::{Engine, Host, Phase};
-use crate::ready::Sift;
-use crate::shard::Shard;
-use crate::sync::fence;
+use crate::clock::Nanos;
+use crate::engine::queue::Sift;
 use crate::task::{Task, Ticket};
-use crate::time::Nanos;
+use crate::util::shard::Shard;
+use crate::util::sync::fence;
 use crate::wheel::{Density, Inserted};
 
 impl Engine {
@@ -110,7 +110,7 @@ impl Engine {
 
     /// Takes tickets out of the middle of the workers' queue. See [`Ready::sift`].
     ///
-    /// [`Ready::sift`]: crate::ready::Ready::sift
+    /// [`Ready::sift`]: crate::engine::queue::Ready::sift
     pub(crate) fn sift_queue(
         &self,
         judge: impl FnMut(&Ticket) -> ControlFlow<Sift, Sift>,

@@ -2,13 +2,13 @@
 
 use super::hooks::{self, TaskInfo};
 use super::{Engine, Phase, Role, enter};
-use crate::ledger::Event;
+use crate::clock::Nanos;
+use crate::engine::counts::Event;
 use crate::repeat::Run;
-use crate::sync::lock;
 use crate::task::{AfterStart, Claim, Ending, Kind, Progress, Stop, TaskStatus, Ticket};
-use crate::time::Nanos;
-use crate::trace;
-use crate::unwind::{Payload, catch};
+use crate::util::sync::lock;
+use crate::util::trace;
+use crate::util::unwind::{Payload, catch};
 
 /// Where a task's panic goes when there is no `on_panic`.
 #[derive(Clone, Copy, PartialEq, Eq)]

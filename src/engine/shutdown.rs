@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::{Engine, Home, Host, Phase};
-use crate::ready::Sift;
-use crate::sync::fence;
+use crate::clock::Nanos;
+use crate::engine::queue::Sift;
 use crate::task::{AfterCancel, Ending, Kind, Task, TaskId, Ticket, Unrun};
-use crate::time::Nanos;
+use crate::util::sync::fence;
 
 /// A one-shot that [`shutdown_now`](crate::Handle::shutdown_now) took out before it started.
 pub struct Unstarted {

@@ -3,13 +3,13 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::{Engine, Home, Panics, Phase};
+use crate::clock::Nanos;
+use crate::engine::counts::{Event, Refusal, Unit};
+use crate::engine::queue::Sift;
 use crate::error::RejectReason;
-use crate::ledger::{Event, Refusal, Unit};
-use crate::ready::Sift;
-use crate::sync::scaled;
 use crate::task::{AfterCancel, Ending, Kind, Label, Task, TaskId, Ticket};
-use crate::time::Nanos;
-use crate::trace;
+use crate::util::sync::scaled;
+use crate::util::trace;
 
 /// How many cancelled tasks may wait behind blocked workers, unless the capacity is higher.
 const MIN_STRAY_LIMIT: usize = scaled(1 << 16, 4);

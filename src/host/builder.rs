@@ -8,12 +8,12 @@ use std::time::Duration;
 use std::{fmt, io, thread};
 
 use super::{Driver, Scheduler, Simulation};
-use crate::api::Handle;
 use crate::engine::{Engine, Hook, Hooks, Host, Settings, Task, TaskInfo, WhenFull};
 use crate::error::ConfigError;
+use crate::handle::Handle;
 use crate::pool::{Factory, MAX_WORKERS, Pool, PoolSettings, ThreadSpec, check_workers};
-use crate::shard::ShardCount;
-use crate::sync::{JoinHandle, Mutex};
+use crate::util::shard::ShardCount;
+use crate::util::sync::{JoinHandle, Mutex};
 
 /// Asked once, because it reads several files.
 static CORES: LazyLock<NonZeroUsize> =

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use super::owns_handle;
-use crate::api::Handle;
+use crate::clock::Nanos;
 use crate::engine::{MOST_RELEASED, Panics, Ran, Role, enter};
-use crate::time::Nanos;
+use crate::handle::Handle;
 
 /// A scheduler with no threads: the application's loop runs its tasks, in real time.
 ///

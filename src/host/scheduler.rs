@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::{Builder, owns_handle};
-use crate::api::Handle;
 use crate::engine::Phase;
 use crate::error::ConfigError;
+use crate::handle::Handle;
 
 /// A pool of workers that run closures now, after a delay or periodically.
 ///

@@ -10,10 +10,10 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use super::{Builder, owns_handle};
-use crate::api::Handle;
+use crate::clock::Nanos;
+use crate::engine::queue::Sift;
 use crate::engine::{Engine, Panics, Ran, Role, enter};
-use crate::ready::Sift;
-use crate::time::Nanos;
+use crate::handle::Handle;
 
 /// A scheduler for tests: no threads, and a clock that moves only when it is told to.
 ///

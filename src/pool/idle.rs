@@ -18,7 +18,7 @@ use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::{self, AtomicU64, Futex};
+use crate::util::sync::{self, AtomicU64, Futex};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Bench {

@@ -21,10 +21,10 @@ use self::idle::{Help, Idle};
 pub use self::spec::ThreadSpec;
 use crate::engine::{Engine, Hook, Phase, Role, enter};
 use crate::error::{ConfigError, RejectReason};
-use crate::sync::{
+use crate::util::sync::{
     self, Arc, AtomicU64, AtomicUsize, Futex, JoinHandle, Mutex, Parker, fence, lock, scaled,
 };
-use crate::unwind::Payload;
+use crate::util::unwind::Payload;
 
 pub(crate) const MAX_WORKERS: usize = 4096;
 

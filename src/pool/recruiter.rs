@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::Pool;
+use crate::clock::Nanos;
 use crate::engine::Engine;
-use crate::sync::{Arc, lock};
-use crate::time::Nanos;
+use crate::util::sync::{Arc, lock};
 
 /// How often, and how many times, to try for a worker before giving up the tasks that need one.
 const RETRY_AFTER: Duration = Duration::from_millis(10);

@@ -5,7 +5,7 @@ use std::{fmt, thread};
 
 use super::{Pool, timer_thread, worker};
 use crate::engine::{Engine, Role, enter};
-use crate::sync::{self, Arc, lock};
+use crate::util::sync::{self, Arc, lock};
 
 /// A thread that a scheduler wants, given to the [`thread_factory`](crate::Builder::thread_factory).
 ///

@@ -6,7 +6,7 @@ use super::idle::Bench;
 use super::recruiter::Recruiter;
 use super::{GRACE, Pool};
 use crate::engine::{Engine, Phase};
-use crate::sync::Arc;
+use crate::util::sync::Arc;
 
 pub(super) fn run(engine: &Arc<Engine>, pool: &Pool) {
     let mut recruiter = Recruiter::new();

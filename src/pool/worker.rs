@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::idle::Bench;
 use super::spec::{Seat, pool_of};
 use super::{GRACE, Pool};
+use crate::clock::Nanos;
 use crate::engine::{Engine, Panics, Phase, Turn};
-use crate::sync::{Backoff, fence};
 use crate::task::Ticket;
-use crate::time::Nanos;
+use crate::util::sync::{Backoff, fence};
 
 enum Found<'a> {
     Task(Ticket),

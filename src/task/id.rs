@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::sync::thread_local;
+use crate::util::sync::thread_local;
 
 /// A thread takes this many ids at a time, so that the shared count is seldom written.
 const BLOCK: u64 = 1 << 12;

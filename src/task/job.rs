@@ -6,10 +6,10 @@ use std::ops::ControlFlow;
 use std::task::Waker;
 
 use super::Kind;
+use crate::clock::Nanos;
 use crate::repeat::{Plan, Run, RunContext};
-use crate::time::Nanos;
-use crate::trace::Span;
-use crate::unwind::contain;
+use crate::util::trace::Span;
+use crate::util::unwind::contain;
 
 /// A one-shot's closure, taken out of its task before it ran.
 pub(crate) type Unrun = Box<dyn FnOnce() + Send>;

@@ -13,11 +13,11 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use super::job::{Body, Job, Stage};
 use super::state::{AfterCancel, AfterStart, Dropper, Ending, Refs, State, Stop};
 use super::{Kind, TaskId, Waiters};
+use crate::clock::Nanos;
+use crate::engine::counts::Unit;
 use crate::engine::{Home, HomeRef};
-use crate::ledger::Unit;
-use crate::sync::{self, AtomicPtr, AtomicU8, Canary, Mutex, UnsafeCell};
-use crate::time::Nanos;
-use crate::unwind::{Payload, contain};
+use crate::util::sync::{self, AtomicPtr, AtomicU8, Canary, Mutex, UnsafeCell};
+use crate::util::unwind::{Payload, contain};
 
 /// 56 bytes with an empty closure, which glibc serves from its 64-byte class. `repr(C)` gives the
 /// fields before `body` the same offsets for every `B`. They are not a struct of their own, so that

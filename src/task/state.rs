@@ -18,8 +18,8 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::{Kind, TaskStatus};
-use crate::sync::{AtomicU32, AtomicU64};
-use crate::time::Nanos;
+use crate::clock::Nanos;
+use crate::util::sync::{AtomicU32, AtomicU64};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {

@@ -17,8 +17,8 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 use std::{mem, ptr};
 
-use crate::sync::{self, Mutex, Parker, fence, lock};
-use crate::unwind::contain;
+use crate::util::sync::{self, Mutex, Parker, fence, lock};
+use crate::util::unwind::contain;
 
 /// Tells one waiter from the others on the same list.
 #[derive(Clone, Copy, PartialEq, Eq)]

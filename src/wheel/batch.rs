@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
+use crate::clock::Nanos;
 use crate::task::{TaskId, Ticket};
-use crate::time::Nanos;
 
 /// Room for this many entries, 96 KiB, is kept after a burst.
 const KEPT_ROOM: usize = 4096;

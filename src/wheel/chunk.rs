@@ -6,11 +6,11 @@ use std::array;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::geometry::SlotId;
-use crate::shard::Shard;
-use crate::sync::hint::{HintU8, HintU64};
-use crate::sync::{AtomicPtr, Canary, scaled};
+use super::level::SlotId;
 use crate::task::{Header, Task, Ticket};
+use crate::util::shard::Shard;
+use crate::util::sync::hint::{HintU8, HintU64};
+use crate::util::sync::{AtomicPtr, Canary, scaled};
 
 /// With the header, 504 bytes: glibc's 512-byte class, and 8.5 bytes a timer.
 pub(super) const CELLS: usize = scaled(60, 2);

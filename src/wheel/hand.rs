@@ -6,14 +6,14 @@ use std::time::Duration;
 use std::{iter, mem};
 
 use super::batch::Batch;
-use super::geometry::{Cursor, Level, Mask, Place, SlotId, Span};
+use super::level::{Elapsed, Level, Mask, Place, SlotId, Window};
 use super::reclaim::{self, Garbage, Reclaimer};
 use super::slots::{Chain, Density, Slots, Unlinked};
 use super::{Wheel, chunk};
-use crate::shard::Shard;
-use crate::sync::fence;
+use crate::clock::Nanos;
 use crate::task::Ticket;
-use crate::time::Nanos;
+use crate::util::shard::Shard;
+use crate::util::sync::fence;
 
 /// How long to leave a preempted thread to unpin: a few of the kernel's time slices.
 const RECLAIM_RETRY: Duration = Duration::from_millis(10);
@@ -41,12 +41,12 @@ impl Hand {
     /// Moves the cursor to `now`, and brings the first ticket that is due by then into the batch.
     pub(crate) fn turn(&mut self, wheel: &Wheel, now: Nanos) {
         let old = wheel.cursor();
-        let new = old.max(Cursor(now));
+        let new = old.max(Elapsed(now));
         if new.is_in_later_tick_than(old) {
             wheel.cursor.store(new.0.0, Relaxed);
             // With `Wheel::insert`: this finds the slot marked, or its filer finds the new cursor.
             fence(SeqCst);
-            self.take_spans(wheel, old, |span| new.has_passed(span));
+            self.take_spans(wheel, old, |window| new.has_passed(window));
         }
         for slots in wheel.shards.iter() {
             if slots.is_occupied(SlotId::INBOX) {
@@ -112,7 +112,7 @@ impl Hand {
         let has_chore = !self.piles.is_empty()
             || wheel.strays.moved.load(Relaxed)
             || wheel.shards.iter().any(|slots| wants_turn(slots))
-            || next.is_some_and(|span| self.wants_early(span));
+            || next.is_some_and(|window| self.wants_early(window));
         let chore = match self.reclaimer.garbage() {
             _ if has_chore => now,
             Garbage::Freeable => now,
@@ -120,7 +120,7 @@ impl Hand {
             Garbage::Little => Nanos::NEVER,
         };
         let deadlines = next
-            .map(Span::taken_at)
+            .map(Window::taken_at)
             .into_iter()
             .chain(self.batch.earliest());
         deadlines.fold(chore, |turn, deadline| turn.min(deadline.after(coalesce)))
@@ -135,12 +135,12 @@ impl Hand {
         for level in Level::all() {
             let mut seen = Nanos::ZERO;
             // Afresh each time: a ticket that was moved later is refiled on the way.
-            while let Some(span) = spans(wheel, level).find(|span| span.start() >= seen) {
-                if span.start() >= earliest {
+            while let Some(window) = windows(wheel, level).find(|window| window.start() >= seen) {
+                if window.start() >= earliest {
                     break;
                 }
-                seen = span.end();
-                self.take_everywhere(wheel, span, Nanos::ZERO);
+                seen = window.end();
+                self.take_everywhere(wheel, window, Nanos::ZERO);
                 earliest = earliest.min(self.move_all(wheel));
             }
         }
@@ -201,27 +201,28 @@ impl Hand {
         self.refile(wheel, wheel.local_shard(), ticket, Nanos::ZERO);
     }
 
-    /// Takes the next span before its time, if that spares a wake-up.
+    /// Takes the next window before its time, if that spares a wake-up.
     fn look_ahead(&mut self, wheel: &Wheel) {
         self.drop_stale_head(wheel);
         // Bounded, because submitters may mark slots as fast as this clears them.
-        for span in iter::from_fn(|| next_span(wheel)).take(SlotId::COUNT) {
-            if is_abandoned(wheel, span) {
-                self.take_everywhere(wheel, span, Nanos::ZERO);
+        for window in iter::from_fn(|| next_span(wheel)).take(SlotId::COUNT) {
+            if is_abandoned(wheel, window) {
+                self.take_everywhere(wheel, window, Nanos::ZERO);
                 self.move_all(wheel);
                 continue;
             }
-            if self.wants_early(span) {
-                self.take_everywhere(wheel, span, span.end());
+            if self.wants_early(window) {
+                self.take_everywhere(wheel, window, window.end());
             }
             break;
         }
     }
 
-    /// Whether the next deadline may be in this fine span. Sorting it before the clock gets there
+    /// Whether the next deadline may be in this fine window. Sorting it before the clock gets there
     /// lets the sleep end at the deadline itself, with one wake-up and not two.
-    fn wants_early(&self, span: Span) -> bool {
-        span.level == Level::FINEST && span.start() < self.batch.earliest().unwrap_or(Nanos::NEVER)
+    fn wants_early(&self, window: Window) -> bool {
+        window.level == Level::FINEST
+            && window.start() < self.batch.earliest().unwrap_or(Nanos::NEVER)
     }
 
     /// Spares a wake-up for a task that has been cancelled or moved since it joined the batch.
@@ -245,29 +246,29 @@ impl Hand {
         }
     }
 
-    fn take_everywhere(&mut self, wheel: &Wheel, span: Span, batch_before: Nanos) {
+    fn take_everywhere(&mut self, wheel: &Wheel, window: Window, batch_before: Nanos) {
         for slots in wheel.shards.iter() {
-            if slots.is_occupied(span.slot()) {
-                self.take(slots, span.slot(), span.start(), batch_before);
+            if slots.is_occupied(window.slot()) {
+                self.take(slots, window.slot(), window.start(), batch_before);
             }
         }
     }
 
-    /// Takes the spans ahead of `cursor` up to the first of each level that is not `wanted`.
-    fn take_spans(&mut self, wheel: &Wheel, cursor: Cursor, wanted: impl Fn(Span) -> bool) {
+    /// Takes the windows ahead of `cursor` up to the first of each level that is not `wanted`.
+    fn take_spans(&mut self, wheel: &Wheel, cursor: Elapsed, wanted: impl Fn(Window) -> bool) {
         for level in Level::all() {
-            let spans = cursor.spans(level, occupied(wheel, level));
-            for span in spans.take_while(|&span| wanted(span)) {
-                self.take_everywhere(wheel, span, Nanos::ZERO);
+            let windows = cursor.windows(level, occupied(wheel, level));
+            for window in windows.take_while(|&window| wanted(window)) {
+                self.take_everywhere(wheel, window, Nanos::ZERO);
             }
         }
     }
 
     /// Takes all of a shard but its inbox. Filing the tickets again packs them densely.
-    fn take_shard(&mut self, slots: &Slots, cursor: Cursor) {
+    fn take_shard(&mut self, slots: &Slots, cursor: Elapsed) {
         slots.forget_holes();
-        for span in Level::all().flat_map(|level| cursor.spans(level, slots.occupied(level))) {
-            self.take(slots, span.slot(), span.start(), Nanos::ZERO);
+        for window in Level::all().flat_map(|level| cursor.windows(level, slots.occupied(level))) {
+            self.take(slots, window.slot(), window.start(), Nanos::ZERO);
         }
         self.take(slots, SlotId::PARKED, Nanos::NEVER, Nanos::ZERO);
     }
@@ -308,21 +309,21 @@ impl Hand {
     }
 }
 
-fn is_abandoned(wheel: &Wheel, span: Span) -> bool {
+fn is_abandoned(wheel: &Wheel, window: Window) -> bool {
     let pinned = reclaim::pin();
-    (wheel.shards.iter()).all(|slots| slots.is_abandoned(span.slot(), &pinned))
+    (wheel.shards.iter()).all(|slots| slots.is_abandoned(window.slot(), &pinned))
 }
 
 fn occupied(wheel: &Wheel, level: Level) -> Mask {
     (wheel.shards.iter()).fold(0, |mask, slots| mask | slots.occupied(level))
 }
 
-fn spans(wheel: &Wheel, level: Level) -> impl Iterator<Item = Span> + use<> {
-    wheel.cursor().spans(level, occupied(wheel, level))
+fn windows(wheel: &Wheel, level: Level) -> impl Iterator<Item = Window> + use<> {
+    wheel.cursor().windows(level, occupied(wheel, level))
 }
 
-/// The span that the cursor will take next.
-fn next_span(wheel: &Wheel) -> Option<Span> {
-    let firsts = Level::all().filter_map(|level| spans(wheel, level).next());
-    firsts.min_by_key(|span| span.taken_at())
+/// The window that the cursor will take next.
+fn next_span(wheel: &Wheel) -> Option<Window> {
+    let firsts = Level::all().filter_map(|level| windows(wheel, level).next());
+    firsts.min_by_key(|window| window.taken_at())
 }

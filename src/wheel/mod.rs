@@ -16,8 +16,8 @@
 
 mod batch;
 mod chunk;
-mod geometry;
 mod hand;
+pub(crate) mod level;
 mod reclaim;
 mod slots;
 #[cfg(test)]
@@ -28,14 +28,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crossbeam_utils::CachePadded;
 
 use self::chunk::ChunkRef;
-use self::geometry::{Cursor, Place};
 pub(crate) use self::hand::Hand;
+use self::level::{Elapsed, Place};
 pub(crate) use self::slots::Density;
 use self::slots::Slots;
-use crate::shard::{Shard, ShardCount, Sharded};
-use crate::sync::{AtomicBool, AtomicIsize, AtomicU64};
+use crate::clock::Nanos;
 use crate::task::{Kind, Task, Ticket};
-use crate::time::Nanos;
+use crate::util::shard::{Shard, ShardCount, Sharded};
+use crate::util::sync::{AtomicBool, AtomicIsize, AtomicU64};
 
 #[must_use = "a ticket that the hand will not find must be taken back"]
 pub(crate) enum Inserted {
@@ -79,9 +79,9 @@ impl Wheel {
     }
 
     #[inline]
-    fn cursor(&self) -> Cursor {
+    fn cursor(&self) -> Elapsed {
         // SeqCst: see `insert`.
-        Cursor(Nanos(self.cursor.load(SeqCst)))
+        Elapsed(Nanos(self.cursor.load(SeqCst)))
     }
 
     /// Files `ticket` under `deadline`.
@@ -95,10 +95,10 @@ impl Wheel {
     pub(crate) fn insert(&self, shard: Shard, ticket: Ticket, deadline: Nanos) -> Inserted {
         let place = self.cursor().place(deadline);
         self.shards[shard].put(place.slot(), ticket, &reclaim::pin());
-        if matches!(place, Place::Span(span) if self.cursor().has_passed(span)) {
+        if matches!(place, Place::Window(window) if self.cursor().has_passed(window)) {
             Inserted::TooLate
         } else {
-            Inserted::InTime(place.attention(deadline))
+            Inserted::InTime(place.poll_by(deadline))
         }
     }
 

@@ -11,7 +11,7 @@ use crossbeam_epoch::{Guard, LocalHandle};
 
 use super::Wheel;
 use super::slots::Unlinked;
-use crate::sync::{Arc, AtomicBool, COLLECTOR, scaled, thread_local};
+use crate::util::sync::{Arc, AtomicBool, COLLECTOR, scaled, thread_local};
 
 /// How many chunks share a grace period: 32 KiB, which is also the most that is kept while idle.
 const GENERATION: usize = scaled(64, 3);

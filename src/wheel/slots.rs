@@ -9,11 +9,11 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use crossbeam_epoch::Guard;
 
 use super::chunk::{CELLS, Chunk, ChunkRef, Filled};
-use super::geometry::{Level, Mask, SlotId};
-use crate::shard::Shard;
-use crate::sync::hint::HintU64;
-use crate::sync::{self, AtomicPtr, AtomicU64, scaled};
+use super::level::{Level, Mask, SlotId};
 use crate::task::Ticket;
+use crate::util::shard::Shard;
+use crate::util::sync::hint::HintU64;
+use crate::util::sync::{self, AtomicPtr, AtomicU64, scaled};
 
 /// Holes that would fill fewer chunks than this, 128 KiB, are not worth a wake-up.
 const MIN_WASTED_CHUNKS: u64 = scaled(256, 1) as u64;

@@ -6,11 +6,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
+use crate::clock::When;
 use crate::engine::Moved;
 use crate::error::JoinError;
-use crate::sync::lock;
 use crate::task::{Ending, Joiner, Replace, Task, TaskId, TaskStatus, Ticket, WaiterKey};
-use crate::time::When;
+use crate::util::sync::lock;
 
 /// The methods that a [`TaskHandle`] and a [`TaskControl`] both have.
 macro_rules! control_methods {

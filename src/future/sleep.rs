@@ -8,11 +8,11 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{fmt, ptr};
 
-use super::Handle;
+use crate::clock::{Nanos, When};
 use crate::engine::{Home, HomeRef, Moved, Phase};
 use crate::error::RejectReason;
+use crate::handle::Handle;
 use crate::task::{Alarm, Ending, Joiner, Label, Replace, TaskId, Ticket};
-use crate::time::{Nanos, When};
 
 /// The first poll of a sleep this long spares a look at the clock, which is a quarter of its cost.
 const DISTANT: Duration = Duration::from_secs(1);

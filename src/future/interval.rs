@@ -5,8 +5,9 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 use std::{fmt, future};
 
-use super::{Handle, Sleep};
+use super::Sleep;
 use crate::error::RejectReason;
+use crate::handle::Handle;
 use crate::repeat::{Plan, Repeat, Run};
 
 impl Handle {

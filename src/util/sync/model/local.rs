@@ -9,7 +9,7 @@ use loom::thread::AccessError;
 
 macro_rules! modelled_thread_local {
     ($(#[$attribute:meta])* static $name:ident: $type:ty = $value:expr;) => {
-        static $name: $crate::sync::LocalKey<$type> = $crate::sync::LocalKey(|| $value);
+        static $name: $crate::util::sync::LocalKey<$type> = $crate::util::sync::LocalKey(|| $value);
     };
 }
 pub(crate) use modelled_thread_local as thread_local;

@@ -25,6 +25,10 @@ pub(crate) const fn scaled(real: usize, _modelled: usize) -> usize {
 
 #[inline]
 pub(crate) fn now() -> Instant {
+    #[cfg(test)]
+    if let Some(now) = crate::util::meter::virtual_now() {
+        return now;
+    }
     Instant::now()
 }
 

@@ -1,14 +1,14 @@
-//! Which slot a deadline belongs in, and when a slot needs attention. Pure arithmetic.
+//! Which slot a deadline belongs in, and when a slot must be cascaded. Pure arithmetic.
 //!
 //! Each level is `2^LEVEL_BITS` times coarser than the one below, and has twice that many slots. So
-//! a level spans two slots of the one above, and a slot can be moved down during the whole slot
+//! a level covers two slots of the one above, and a slot can be cascaded during the whole slot
 //! before it, long before anything in it is due.
 
-use crate::sync::scaled;
-use crate::time::Nanos;
+use crate::clock::Nanos;
+use crate::util::sync::scaled;
 
-/// A tick is 262 µs. That is only how much is sorted at once: deadlines are never rounded. It makes
-/// the slots of level 2 a second wide, which is time enough to move millions of timers down.
+/// A tick is 262 µs. Deadlines are never rounded to it: it is only how much is sorted at once. It
+/// makes the slots of level 2 a second wide, which is time enough to cascade millions of timers.
 const TICK_BITS: usize = scaled(18, 2);
 const LEVEL_BITS: usize = scaled(6, 1);
 const SLOTS_PER_LEVEL: usize = 2 << LEVEL_BITS;
@@ -16,15 +16,15 @@ const SLOTS_PER_LEVEL: usize = 2 << LEVEL_BITS;
 const LEVELS: usize = scaled(8, 3);
 
 /// One bit for each slot of a level.
-pub(super) type Mask = u128;
+pub(crate) type Mask = u128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Level(usize);
+pub(crate) struct Level(usize);
 
 impl Level {
-    pub(super) const FINEST: Self = Self(0);
+    pub(crate) const FINEST: Self = Self(0);
 
-    pub(super) fn all() -> impl Iterator<Item = Self> {
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
         (0..LEVELS).map(Self)
     }
 
@@ -42,111 +42,111 @@ impl Level {
         u64::from(self != Self::FINEST)
     }
 
-    pub(super) fn first_slot(self) -> SlotId {
+    pub(crate) fn first_slot(self) -> SlotId {
         SlotId((self.0 * SLOTS_PER_LEVEL) as u16)
     }
 }
 
 /// A slot's place in a shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct SlotId(u16);
+pub(crate) struct SlotId(u16);
 
 impl SlotId {
-    /// For deadlines that the cursor has passed. Every turn of the wheel takes it.
-    pub(super) const INBOX: Self = Self((LEVELS * SLOTS_PER_LEVEL) as u16);
+    /// For deadlines in a tick that has already begun. Every poll of the wheel takes it.
+    pub(crate) const INBOX: Self = Self((LEVELS * SLOTS_PER_LEVEL) as u16);
     /// For deadlines that never come. Only a shutdown or a compaction takes it.
-    pub(super) const PARKED: Self = Self(Self::INBOX.0 + 1);
-    pub(super) const COUNT: usize = Self::PARKED.0 as usize + 1;
-    pub(super) const PER_LEVEL: usize = SLOTS_PER_LEVEL;
+    pub(crate) const PARKED: Self = Self(Self::INBOX.0 + 1);
+    pub(crate) const COUNT: usize = Self::PARKED.0 as usize + 1;
+    pub(crate) const PER_LEVEL: usize = SLOTS_PER_LEVEL;
 
     #[inline]
-    pub(super) fn index(self) -> usize {
+    pub(crate) fn index(self) -> usize {
         self.0.into()
     }
 }
 
-/// One slot during one of its turns: a span of time.
+/// The stretch of time that one slot stands for during one revolution of its level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Span {
-    pub(super) level: Level,
+pub(crate) struct Window {
+    pub(crate) level: Level,
     number: u64,
 }
 
-impl Span {
+impl Window {
     #[inline]
-    pub(super) fn slot(self) -> SlotId {
+    pub(crate) fn slot(self) -> SlotId {
         SlotId(self.level.first_slot().0 + (self.number % SLOTS_PER_LEVEL as u64) as u16)
     }
 
     /// No deadline in it is earlier.
-    pub(super) fn start(self) -> Nanos {
+    pub(crate) fn start(self) -> Nanos {
         Nanos(self.number << self.level.shift())
     }
 
     /// Every deadline in it is earlier.
-    pub(super) fn end(self) -> Nanos {
+    pub(crate) fn end(self) -> Nanos {
         Nanos((self.number + 1) << self.level.shift())
     }
 
-    /// When the cursor takes it.
+    /// When the wheel's driver takes its slot.
     #[inline]
-    pub(super) fn taken_at(self) -> Nanos {
+    pub(crate) fn taken_at(self) -> Nanos {
         Nanos(self.number.saturating_sub(self.level.lead()) << self.level.shift())
     }
 }
 
 /// Where a deadline waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Place {
+pub(crate) enum Place {
     Inbox,
-    Span(Span),
+    Window(Window),
     Parked,
 }
 
 impl Place {
     #[inline]
-    pub(super) fn slot(self) -> SlotId {
+    pub(crate) fn slot(self) -> SlotId {
         match self {
             Self::Inbox => SlotId::INBOX,
-            Self::Span(span) => span.slot(),
+            Self::Window(window) => window.slot(),
             Self::Parked => SlotId::PARKED,
         }
     }
 
-    /// When the wheel must next be turned, for the sake of `deadline` in this place.
+    /// When the wheel must be polled for the sake of `deadline` in this place.
     #[inline]
-    pub(super) fn attention(self, deadline: Nanos) -> Nanos {
+    pub(crate) fn poll_by(self, deadline: Nanos) -> Nanos {
         match self {
-            Self::Span(span) if span.level != Level::FINEST => span.taken_at(),
+            Self::Window(window) if window.level != Level::FINEST => window.taken_at(),
             _ => deadline,
         }
     }
 }
 
-/// The time of the wheel's last turn. Every span whose `taken_at` is not later has been taken.
+/// How far the wheel has been advanced. Every window whose `taken_at` is not later has been taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Cursor(pub(super) Nanos);
+pub(crate) struct Elapsed(pub(crate) Nanos);
 
-impl Cursor {
-    /// The number of the first span of `level` that has not been taken.
+impl Elapsed {
+    /// The number of the first window of `level` that has not been taken.
     #[inline]
     fn first_open(self, level: Level) -> u64 {
         level.number(self.0) + level.lead() + 1
     }
 
-    /// Within a tick nothing is taken, so the cursor's cache line is left unwritten.
-    pub(super) fn is_in_later_tick_than(self, other: Self) -> bool {
+    /// Within a tick nothing is taken, so there is no need to publish the new time.
+    pub(crate) fn is_in_later_tick_than(self, other: Self) -> bool {
         Level::FINEST.number(self.0) > Level::FINEST.number(other.0)
     }
 
     #[inline]
-    pub(super) fn has_passed(self, span: Span) -> bool {
-        span.taken_at() <= self.0
+    pub(crate) fn has_passed(self, window: Window) -> bool {
+        window.taken_at() <= self.0
     }
 
     /// The finest level that reaches as far as `deadline`.
     #[inline]
-    pub(super) fn place(self, deadline: Nanos) -> Place {
+    pub(crate) fn place(self, deadline: Nanos) -> Place {
         if deadline.is_never() {
             return Place::Parked;
         }
@@ -161,23 +161,23 @@ impl Cursor {
         }
         debug_assert!(level.0 < LEVELS);
         let number = level.number(deadline);
-        Place::Span(Span { level, number })
+        Place::Window(Window { level, number })
     }
 
-    /// The spans ahead of the cursor whose slots are in `occupied`, earliest first.
-    pub(super) fn spans(self, level: Level, occupied: Mask) -> impl Iterator<Item = Span> {
+    /// The windows not yet taken whose slots are in `occupied`, earliest first.
+    pub(crate) fn windows(self, level: Level, occupied: Mask) -> impl Iterator<Item = Window> {
         const ALL: Mask = Mask::MAX >> (Mask::BITS as usize - SLOTS_PER_LEVEL);
         let first = self.first_open(level);
-        let turn = (first % SLOTS_PER_LEVEL as u64) as usize;
-        let wrapped = occupied << (SLOTS_PER_LEVEL - 1 - turn) << 1;
-        let mut ahead = (occupied >> turn | wrapped) & ALL;
-        // A late filer's mark can lie a turn ahead, which at the end of time would overflow.
+        let rotation = (first % SLOTS_PER_LEVEL as u64) as usize;
+        let wrapped = occupied << (SLOTS_PER_LEVEL - 1 - rotation) << 1;
+        let mut ahead = (occupied >> rotation | wrapped) & ALL;
+        // A bit that a slow inserter set can lie a revolution ahead, which could overflow.
         let last = level.number(Nanos::NEVER) + level.lead() + 1;
         std::iter::from_fn(move || {
             let offset = (ahead != 0).then(|| ahead.trailing_zeros())?;
             ahead &= ahead - 1;
             let number = first + u64::from(offset);
-            (number <= last).then_some(Span { level, number })
+            (number <= last).then_some(Window { level, number })
         })
     }
 }
@@ -196,13 +196,13 @@ mod tests {
         })
     }
 
-    /// A span that the cursor could never pass would be taken over and over.
+    /// A window that the wheel could never pass would be taken over and over.
     #[test]
     fn a_stale_mark_at_the_end_of_time_names_no_span_twice() {
         for level in Level::all() {
-            for span in Cursor(Nanos::LAST).spans(level, Mask::MAX << 8) {
-                let offset = span.slot().index() - level.first_slot().index();
-                assert!(offset >= 8, "{span:?} is not marked");
+            for window in Elapsed(Nanos::LAST).windows(level, Mask::MAX << 8) {
+                let offset = window.slot().index() - level.first_slot().index();
+                assert!(offset >= 8, "{window:?} is not marked");
             }
         }
     }
@@ -210,14 +210,14 @@ mod tests {
     #[test]
     fn the_last_deadline_is_found_from_any_distance() {
         for bits in TICK_BITS..63 {
-            let cursor = Cursor(Nanos(Nanos::LAST.0 - (1 << bits)));
-            let Place::Span(span) = cursor.place(Nanos::LAST) else {
+            let elapsed = Elapsed(Nanos(Nanos::LAST.0 - (1 << bits)));
+            let Place::Window(window) = elapsed.place(Nanos::LAST) else {
                 panic!("2^{bits} ns is a tick or more");
             };
             assert!(
-                cursor
-                    .spans(span.level, Mask::MAX)
-                    .any(|found| found == span)
+                elapsed
+                    .windows(window.level, Mask::MAX)
+                    .any(|found| found == window)
             );
         }
     }
@@ -231,26 +231,26 @@ mod tests {
         })]
 
         #[test]
-        fn a_deadline_is_found_in_time_and_then_moves_down(now in times(), delay in times()) {
-            let cursor = Cursor(Nanos(now));
+        fn a_deadline_is_found_in_time_and_then_cascades(now in times(), delay in times()) {
+            let elapsed = Elapsed(Nanos(now));
             let deadline = Nanos((now + delay).min(Nanos::LAST.0));
-            let Place::Span(span) = cursor.place(deadline) else {
+            let Place::Window(window) = elapsed.place(deadline) else {
                 prop_assert_eq!(deadline.0 >> TICK_BITS, now >> TICK_BITS);
                 return Ok(());
             };
-            prop_assert!(!cursor.has_passed(span) && span.start() <= deadline);
+            prop_assert!(!elapsed.has_passed(window) && window.start() <= deadline);
 
-            let mask = 1 << (span.slot().index() - span.level.first_slot().index());
-            prop_assert_eq!(Vec::from_iter(cursor.spans(span.level, mask)), [span]);
+            let mask = 1 << (window.slot().index() - window.level.first_slot().index());
+            prop_assert_eq!(Vec::from_iter(elapsed.windows(window.level, mask)), [window]);
 
-            let attention = Place::Span(span).attention(deadline);
-            match Cursor(span.taken_at()).place(deadline) {
-                Place::Span(next) => {
-                    prop_assert!(next.level.0 < span.level.0 && attention == span.taken_at());
+            let poll_by = Place::Window(window).poll_by(deadline);
+            match Elapsed(window.taken_at()).place(deadline) {
+                Place::Window(next) => {
+                    prop_assert!(next.level.0 < window.level.0 && poll_by == window.taken_at());
                 }
                 place => {
-                    prop_assert_eq!((span.level, place), (Level::FINEST, Place::Inbox));
-                    prop_assert_eq!(attention, deadline);
+                    prop_assert_eq!((window.level, place), (Level::FINEST, Place::Inbox));
+                    prop_assert_eq!(poll_by, deadline);
                 }
             }
         }

@@ -5,8 +5,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use super::{Handle, Sleep};
+use super::Sleep;
 use crate::error::TimeoutError;
+use crate::handle::Handle;
 
 impl Handle {
     /// Gives `f` until `limit` from now to finish. It works on any async runtime.

@@ -4,7 +4,7 @@
 
 use crate::error::RejectReason;
 use crate::task::TaskId;
-use crate::unwind::Payload;
+use crate::util::unwind::Payload;
 
 /// The span that was current when a task was submitted.
 pub(crate) struct Span(#[cfg(feature = "tracing")] tracing::Span);
@@ -14,7 +14,8 @@ impl Span {
     pub(crate) fn current() -> Self {
         Self(
             #[cfg(feature = "tracing")]
-            crate::unwind::catch(tracing::Span::current).unwrap_or_else(|_| tracing::Span::none()),
+            crate::util::unwind::catch(tracing::Span::current)
+                .unwrap_or_else(|_| tracing::Span::none()),
         )
     }
 
@@ -28,12 +29,12 @@ impl Span {
 
 pub(crate) fn panicked(task: TaskId, payload: &Payload) {
     #[cfg(feature = "tracing")]
-    crate::unwind::contain(|| {
+    crate::util::unwind::contain(|| {
         tracing::error!(target: "tourbillon", %task, panic = payload.message(), "task panicked");
     });
 }
 
 pub(crate) fn rejected(reason: RejectReason) {
     #[cfg(feature = "tracing")]
-    crate::unwind::contain(|| tracing::warn!(target: "tourbillon", ?reason, "task rejected"));
+    crate::util::unwind::contain(|| tracing::warn!(target: "tourbillon", ?reason, "task rejected"));
 }

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
-use crate::shard::{Shard, ShardCount, Sharded};
-use crate::sync::AtomicU64;
+use crate::util::shard::{Shard, ShardCount, Sharded};
+use crate::util::sync::AtomicU64;
 
 /// A snapshot of a scheduler's counts. It is exact when no other call is in flight.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -4,9 +4,9 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use super::task_handle::reschedule;
+use crate::clock::{Nanos, When};
 use crate::engine::{Moved, Phase};
 use crate::task::{Replace, Task, TaskId};
-use crate::time::{Nanos, When};
 
 /// A closure that runs each time that its timer fires: for idle timeouts, heartbeats and debouncing.
 ///

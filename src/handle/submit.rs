@@ -4,11 +4,11 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use super::{Handle, TaskHandle, Timer};
+use crate::clock::{Nanos, When};
 use crate::engine::{HomeRef, Manner};
 use crate::error::{RejectReason, Rejected};
 use crate::repeat::{Repeat, RunContext};
 use crate::task::{Job, Joiner, Once, Periodic, Reusable, Ticket};
-use crate::time::{Nanos, When};
 
 impl Handle {
     /// Runs `f` as soon as a worker is free, with no handle to it.

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::sync::{AtomicBool, Mutex, Queue, lock};
 use crate::task::Ticket;
+use crate::util::sync::{AtomicBool, Mutex, Queue, lock};
 
 /// What [`Ready::sift`] does with a ticket.
 #[derive(Clone, Copy, PartialEq, Eq)]

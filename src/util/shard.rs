@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::ops::Index;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use crate::sync::{scaled, thread_local};
+use crate::util::sync::{scaled, thread_local};
 
 /// Which copy of some per-shard state. It is below the [`ShardCount`] that it came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

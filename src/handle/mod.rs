@@ -1,14 +1,21 @@
 //! The handle, and the calls on it that concern the scheduler as a whole.
 
+mod invoke;
+mod submit;
+mod task_handle;
+mod timer;
+
+pub use self::task_handle::{CancelGuard, TaskControl, TaskHandle};
+pub use self::timer::Timer;
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use crate::engine::counts::Metrics;
 use crate::engine::{Engine, Home, Phase, Unstarted};
 use crate::error::ConfigError;
-use crate::ledger::Metrics;
 use crate::pool::check_workers;
-use crate::shard::{ShardCount, Sharded};
-use crate::sync::Arc;
+use crate::util::shard::{ShardCount, Sharded};
+use crate::util::sync::Arc;
 
 /// Submits tasks to a [`Scheduler`](crate::Scheduler), a [`Driver`](crate::Driver) or a
 /// [`Simulation`](crate::Simulation).
@@ -65,7 +72,7 @@ impl Handle {
     }
 
     #[inline]
-    pub(super) fn home(&self) -> &Arc<Home> {
+    pub(crate) fn home(&self) -> &Arc<Home> {
         self.shared.homes.local()
     }
 

@@ -5,9 +5,9 @@ use std::task::Wake;
 use std::time::{Duration, Instant};
 
 use super::{CancelGuard, Handle};
+use crate::clock::When;
 use crate::engine::Manner;
 use crate::error::{InvokeAnyError, JoinError};
-use crate::time::When;
 
 /// A limit in real time.
 #[derive(Clone, Copy)]

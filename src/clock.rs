@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use crate::sync::{self, AtomicU64};
+use crate::util::sync::{self, AtomicU64};
 
 /// A point in time, as nanoseconds from a [`Clock`]'s origin. It fits in 63 bits: 292 years.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
