@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use crate::util::sync::{self, AtomicU64};
 
+const NANOS_PER_SECOND: u64 = 1_000_000_000;
+
 /// A point in time, as nanoseconds from a [`Clock`]'s origin. It fits in 63 bits: 292 years.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Nanos(pub(crate) u64);
@@ -20,10 +22,16 @@ impl Nanos {
 
     #[inline]
     pub(crate) fn after(self, delay: Duration) -> Self {
-        let sum = u128::from(self.0) + delay.as_nanos();
-        Self(sum.min(u128::from(Self::NEVER.0)) as u64)
+        // Seconds beyond this lead past `NEVER` from anywhere, and up to it the sum cannot overflow.
+        const MOST_SECONDS: u64 = Nanos::NEVER.0 / NANOS_PER_SECOND + 1;
+        let whole = delay.as_secs().min(MOST_SECONDS) * NANOS_PER_SECOND;
+        let sum = self
+            .0
+            .saturating_add(whole + u64::from(delay.subsec_nanos()));
+        Self(sum.min(Self::NEVER.0))
     }
 
+    #[inline]
     pub(crate) fn before(self, lead: Duration) -> Self {
         match self.is_never() {
             true => self,

@@ -6,14 +6,17 @@ use std::{any::Any, fmt, io};
 
 use crate::util::unwind::Payload;
 
+/// The most workers of either kind that a scheduler may have.
+pub(crate) const MAX_WORKERS: usize = 4096;
+
 /// Why a scheduler refused a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RejectReason {
-    /// The scheduler has been shut down or dropped.
+    /// The scheduler or the [group](crate::Group) has been shut down or dropped.
     Shutdown,
-    /// The scheduler is at its [capacity](crate::Builder::capacity), or too many cancelled tasks
-    /// are queued behind blocked workers.
+    /// The scheduler or the group is at its [capacity](crate::Builder::capacity), or too many
+    /// cancelled tasks are queued behind blocked workers.
     Full,
     /// A periodic task was given a period of zero.
     ZeroPeriod,
@@ -128,6 +131,7 @@ enum Failure {
     Cancelled,
     /// It was accepted, and cancelled when it came due because no worker could be started.
     Abandoned,
+    Expired,
     Rejected(RejectReason),
     /// The lock makes the error `Sync`.
     Panicked(Mutex<Payload>),
@@ -142,6 +146,10 @@ impl JoinError {
         Self(Failure::Abandoned)
     }
 
+    pub(crate) fn expired() -> Self {
+        Self(Failure::Expired)
+    }
+
     pub(crate) fn rejected(reason: RejectReason) -> Self {
         Self(Failure::Rejected(reason))
     }
@@ -152,7 +160,16 @@ impl JoinError {
 
     /// Whether the task was cancelled: by a call, a shutdown, a policy or a timeout.
     pub fn is_cancelled(&self) -> bool {
-        matches!(self.0, Failure::Cancelled | Failure::Abandoned)
+        matches!(
+            self.0,
+            Failure::Cancelled | Failure::Abandoned | Failure::Expired
+        )
+    }
+
+    /// Whether the task was cancelled because it would have started later than
+    /// [`with_max_lateness`](crate::Handle::with_max_lateness) allows.
+    pub fn is_expired(&self) -> bool {
+        matches!(self.0, Failure::Expired)
     }
 
     /// Whether the task panicked.
@@ -169,7 +186,7 @@ impl JoinError {
         match self.0 {
             Failure::Rejected(reason) => Some(reason),
             Failure::Abandoned => Some(RejectReason::NoWorker),
-            Failure::Cancelled | Failure::Panicked(_) => None,
+            Failure::Cancelled | Failure::Expired | Failure::Panicked(_) => None,
         }
     }
 
@@ -200,6 +217,7 @@ impl fmt::Display for JoinError {
         match &self.0 {
             Failure::Cancelled => f.write_str("task cancelled"),
             Failure::Abandoned => write!(f, "task cancelled: {}", RejectReason::NoWorker),
+            Failure::Expired => f.write_str("task cancelled: it would have started too late"),
             Failure::Rejected(reason) => write!(f, "task rejected: {reason}"),
             Failure::Panicked(payload) => {
                 let payload = payload.lock().unwrap_or_else(PoisonError::into_inner);
@@ -285,6 +303,8 @@ pub enum ConfigError {
     NulInThreadName,
     /// A thread could not be started.
     Spawn(io::Error),
+    /// There is no memory to [preallocate](crate::Builder::preallocate) this many tasks.
+    OutOfMemory(usize),
 }
 
 impl fmt::Display for ConfigError {
@@ -292,12 +312,15 @@ impl fmt::Display for ConfigError {
         match self {
             Self::ZeroWorkers => f.write_str("the number of workers is zero"),
             Self::TooManyWorkers(count) => {
-                let most = crate::pool::MAX_WORKERS;
+                let most = MAX_WORKERS;
                 write!(f, "{count} workers are more than the limit of {most}")
             }
             Self::ZeroCapacity => f.write_str("the capacity is zero"),
             Self::NulInThreadName => f.write_str("the thread name holds a NUL byte"),
             Self::Spawn(error) => write!(f, "a thread could not be started: {error}"),
+            Self::OutOfMemory(tasks) => {
+                write!(f, "there is no memory to preallocate {tasks} tasks")
+            }
         }
     }
 }
@@ -315,6 +338,7 @@ impl From<ConfigError> for io::Error {
     fn from(error: ConfigError) -> Self {
         let kind = match &error {
             ConfigError::Spawn(cause) => cause.kind(),
+            ConfigError::OutOfMemory(_) => io::ErrorKind::OutOfMemory,
             _ => io::ErrorKind::InvalidInput,
         };
         Self::new(kind, error)

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![deny(unsafe_code)]
 
+// `tests/layers.rs` gives the order in which these may use one another.
 mod clock;
 mod engine;
 mod error;
@@ -13,18 +14,28 @@ mod task;
 mod util;
 mod wheel;
 
-pub use engine::counts::Metrics;
-pub use engine::{Task, TaskInfo, Unstarted, WhenFull, stop_requested};
+pub use engine::{
+    Metrics, Priority, Task, TaskInfo, TaskSnapshot, Unstarted, WhenFull, stop_requested,
+};
 pub use error::{ConfigError, InvokeAnyError, JoinError, RejectReason, Rejected, TimeoutError};
 pub use future::{Interval, Sleep, Timeout};
-pub use handle::{CancelGuard, Handle, TaskControl, TaskHandle, Timer};
+pub use handle::{
+    CancelGuard, Group, Handle, Permit, Reserve, TaskControl, TaskHandle, Terminated, Timer,
+};
 pub use host::{Builder, Driver, Scheduler, Simulation};
 pub use pool::ThreadSpec;
 pub use repeat::{MissedRuns, Repeat, RunContext};
 pub use task::{TaskId, TaskStatus};
 
 #[cfg(tourbillon_loom)]
-pub use util::sync::model;
+pub use {task::cache_model, util::sync::model};
+
+// These tests count work, which only the library's own test build does.
+#[cfg(test)]
+#[path = "../tests/cost/mod.rs"]
+mod cost;
+#[cfg(test)]
+extern crate self as tourbillon;
 
 #[cfg(doctest)]
 #[doc = include_str!("../tests/compile_fail.md")]

@@ -138,7 +138,7 @@ impl Run {
     };
 }
 
-/// Tells a periodic task about its current run, and lets it choose the next.
+/// Tells a periodic task or a [`Timer`](crate::Timer) about its current run, and lets it choose the next.
 ///
 /// # Examples
 ///
@@ -163,6 +163,20 @@ pub struct RunContext {
 }
 
 impl RunContext {
+    pub(crate) fn new(origin: Origin, run: Run, index: u64) -> Self {
+        Self {
+            origin,
+            run,
+            index,
+            skipped: 0,
+            next: None,
+        }
+    }
+
+    pub(crate) fn chosen_next(&self) -> Option<When> {
+        self.next
+    }
+
     /// How many runs came before this one.
     pub fn index(&self) -> u64 {
         self.index
@@ -194,6 +208,14 @@ impl RunContext {
     }
 }
 
+/// Runs that were passed over because they would have started too late.
+#[derive(Clone, Copy)]
+pub(crate) struct Lost {
+    pub(crate) runs: u64,
+    /// The deadline that follows them.
+    pub(crate) next: Nanos,
+}
+
 /// A [`Repeat`] in progress.
 #[derive(Debug)]
 pub(crate) struct Plan {
@@ -214,16 +236,7 @@ impl Plan {
             point,
             deadline: point,
             random,
-            context: RunContext {
-                origin,
-                run: Run {
-                    deadline: point,
-                    started: point,
-                },
-                index: 0,
-                skipped: 0,
-                next: None,
-            },
+            context: RunContext::new(origin, Run::UNTIMED, 0),
         };
         plan.aim_at(point);
         plan
@@ -263,6 +276,28 @@ impl Plan {
         self.context.skipped = skipped;
         self.aim_at(point);
         self.deadline
+    }
+
+    /// Moves on from `run`, which did not start because it was more than `limit` late.
+    pub(crate) fn lose(&mut self, run: Run, limit: Duration) -> Lost {
+        let (index, skipped) = (self.context.index, self.context(run).skipped);
+        self.advance(run, run.started);
+        self.context.index = index;
+        self.context.skipped += skipped;
+
+        // A burst may have billions of runs to make up that are all too late, so they go together.
+        let latest = self.point.after(self.repeat.jitter);
+        let excess = run.started.before(limit).since(latest).as_nanos();
+        let period = self.repeat.period.as_nanos();
+        let more = excess.div_ceil(period);
+        if more > 0 {
+            let passed = u64::try_from(more * period).unwrap_or(u64::MAX);
+            self.aim_at(self.point.after(Duration::from_nanos(passed)));
+        }
+        Lost {
+            runs: 1 + more as u64,
+            next: self.deadline,
+        }
     }
 
     /// The point that follows `run`, and how many are dropped on the way to it.

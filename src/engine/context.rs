@@ -1,12 +1,17 @@
 //! Knows which scheduler the calling code was called by, so that it never waits for itself.
+//!
+//! Each call into a user's code pushes a frame on a list that lives on the thread's stack.
+//!
+//! # Access rule
+//!
+//! `INNERMOST` points to a frame only while the call of [`enter`] that owns it has not returned.
 
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
 use std::{iter, ptr};
 
-use super::{Engine, Phase};
-use crate::task::Task;
+use super::{Engine, Phase, Scope, TaskRef, Threads};
 use crate::util::sync::thread_local;
 use crate::util::unwind::contain;
 
@@ -17,7 +22,7 @@ pub(crate) enum Role<'a> {
     /// A hook, a waker or a destructor, on any thread.
     Callback,
     /// A run of this task, with its hooks and its destructors.
-    Run(&'a Task),
+    Run(&'a TaskRef),
 }
 
 struct Frame<'a> {
@@ -33,7 +38,7 @@ thread_local! {
 
 #[inline]
 fn with_innermost<R>(f: impl FnOnce(Option<&Frame<'_>>) -> R) -> R {
-    // SAFETY: `enter` points this at a frame only while that frame is below us on the stack.
+    // SAFETY: by the access rule the frame is below this call on the stack, so it outlives `f`.
     f(unsafe { INNERMOST.with(Cell::get).cast::<Frame<'_>>().as_ref() })
 }
 
@@ -64,8 +69,9 @@ pub(crate) fn enter<R>(engine: &Engine, role: Role<'_>, f: impl FnOnce() -> R) -
 /// Whether the task that calls this has been asked to stop.
 ///
 /// That is so once [`cancel`](crate::TaskHandle::cancel) has been called on it, or
-/// [`shutdown_now`](crate::Handle::shutdown_now) on its scheduler. Nothing interrupts a task: a long
-/// one should ask now and then. Outside a task this is `false`.
+/// [`shutdown_now`](crate::Handle::shutdown_now) on its scheduler or its [`Group`](crate::Group), or
+/// that group has been dropped. Nothing interrupts a task: a long one
+/// should ask now and then. Outside a task this is `false`.
 ///
 /// It takes no lock.
 ///
@@ -91,9 +97,10 @@ pub(crate) fn enter<R>(engine: &Engine, role: Role<'_>, f: impl FnOnce() -> R) -
 pub fn stop_requested() -> bool {
     with_innermost(|innermost| {
         let verdict = |frame: &Frame<'_>| match frame.role {
-            Role::Run(task) => {
-                Some(task.state().is_stopping() || frame.engine.phase() >= Phase::Stopped)
-            }
+            Role::Run(task) => Some(
+                task.state().is_stopping()
+                    || frame.engine.scopes_of(task).phase() >= Phase::Stopped,
+            ),
             Role::Host | Role::Callback => None,
         };
         iter::successors(innermost, |frame| frame.outer).find_map(verdict) == Some(true)
@@ -118,12 +125,28 @@ impl Engine {
         self.has_frame(|_| true)
     }
 
+    /// Whether `scope` may be unable to terminate until the calling code returns.
+    pub(super) fn holds_up(&self, scope: &Scope) -> bool {
+        self.has_frame(|role| match role {
+            _ if self.settings.threads == Threads::Borrowed || scope.id == self.root.id => true,
+            Role::Host => false,
+            Role::Callback => true,
+            Role::Run(task) => self.scopes_of(task).contains(scope),
+        })
+    }
+
+    /// Whether the calling code keeps a `Driver` or a `Simulation` from running anything else.
+    pub(crate) fn is_inside_own_loop(&self) -> bool {
+        self.settings.threads == Threads::Borrowed
+            && self.has_frame(|role| !matches!(role, Role::Callback))
+    }
+
     /// Why this thread would wait for ever for the unfinished `task`, if it would.
-    pub(crate) fn deadlock(&self, task: &Task) -> Option<&'static str> {
+    pub(crate) fn deadlock(&self, task: &TaskRef) -> Option<&'static str> {
         let is_task = |role: Role<'_>| matches!(role, Role::Run(own) if own.id() == task.id());
         if self.has_frame(is_task) {
             Some("a task cannot join itself: that would wait for ever")
-        } else if self.pool().is_none() && self.has_frame(|role| !matches!(role, Role::Callback)) {
+        } else if self.is_inside_own_loop() {
             Some(
                 "cannot join an unfinished task from inside its own Driver or Simulation: \
                  that would wait for ever",

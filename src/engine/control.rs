@@ -1,12 +1,19 @@
-//! Cancels and moves a task. Neither takes a lock or waits for another thread.
+//! Cancels and moves a task. Outside a group, neither takes a lock or waits for another thread.
+//!
+//! A cancel has four steps, and only the thread that wins the first takes the others:
+//!
+//! 1. Change the state from `Pending` to `Cancelling`.
+//! 2. Return the capacity, count the cancel, and store `Ended`.
+//! 3. Take the entry out of the wheel. If it is in no cell, whoever holds it will drop it: see the
+//!    second protocol in [`crate::wheel`].
+//! 4. Drop the closure, wake the joiners, and count the task out.
 
-use std::sync::atomic::Ordering::SeqCst;
-
-use super::Engine;
+use super::counts::Event;
+use super::{Engine, Entry, RawJoinHandle, RunGuard, ShardRef, TaskRef};
 use crate::clock::Nanos;
 use crate::repeat::Run;
-use crate::task::{AfterCancel, AfterMove, Claim, Ending, Joiner, Kind, Replace, Task, Ticket};
-use crate::util::sync::fence;
+use crate::task::{AfterCancel, AfterMove, Ending, Kind, Metadata, Replace, WakerJob};
+use crate::util::sync::Arc;
 
 /// What became of a move.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,15 +24,15 @@ pub(crate) enum Moved {
 }
 
 impl Engine {
-    /// Returns true to the one caller that keeps the task from starting again. If its ticket is in
+    /// Returns true to the one caller that keeps the task from starting again. If its entry is in
     /// the wheel, that goes to `dispose`.
     #[inline]
-    pub(crate) fn cancel(&self, task: &Task, dispose: impl FnOnce(Ticket)) -> bool {
+    pub(crate) fn cancel(&self, task: &TaskRef, dispose: impl FnOnce(Entry)) -> bool {
         match task.cancel() {
-            AfterCancel::End(claim, _) => {
+            AfterCancel::End(guard, _) => {
                 self.record_cancel(task, Ending::Cancelled);
-                self.unfile(task, dispose);
-                self.clean_up(claim);
+                self.remove_cancelled(task, dispose);
+                self.clean_up(guard);
                 true
             }
             AfterCancel::LeaveToRunner => true,
@@ -33,80 +40,112 @@ impl Engine {
         }
     }
 
-    /// Cancels an async timer without waking it. It has no waiters, and is in no count.
-    pub(crate) fn cancel_alarm(&self, alarm: &Joiner<()>) {
-        if let AfterCancel::End(claim, _) = alarm.cancel() {
-            alarm.state().end(Ending::Cancelled);
-            self.unfile(alarm, |ticket| alarm.adopt(ticket));
-            claim.clear();
-        }
-    }
-
-    #[inline]
-    pub(crate) fn reschedule(&self, task: &Task, deadline: Nanos, replace: Replace) -> Moved {
-        match task.state().reschedule(task.kind(), deadline, replace) {
-            AfterMove::Done(previous) => {
-                self.apply_shutdown(task);
-                Moved::From(previous)
-            }
-            AfterMove::Refile(previous) => {
-                self.move_earlier(task, deadline);
-                Moved::From(Some(previous))
-            }
-            AfterMove::TooLate => Moved::TooLate,
-        }
-    }
-
-    /// Even a deadline that is due goes through the wheel, because the workers' queue can block.
-    fn move_earlier(&self, task: &Task, deadline: Nanos) {
-        match self.recover_ticket(task) {
-            Some(ticket) => self.file(ticket, task),
-            None => {
-                self.wheel.note_stray_move();
-                self.request_turn(deadline);
-            }
-        }
-    }
-
-    #[inline]
-    fn unfile(&self, cancelled: &Task, dispose: impl FnOnce(Ticket)) {
-        match self.recover_ticket(cancelled) {
-            Some(ticket) => dispose(ticket),
-            None => self.wheel.note_stray_cancel(cancelled),
-        }
-    }
-
-    /// Takes the ticket of a task whose state was just changed. If it is in no cell, its holder
-    /// will see the change, unless that is the hand's batch.
-    #[inline]
-    fn recover_ticket(&self, task: &Task) -> Option<Ticket> {
-        self.take_ticket(task).or_else(|| {
-            // With the fence of whoever is filing it: this finds the ticket, or they the change.
-            // Loom cannot see its removal: pinning fences too, though the epochs do not promise to.
-            fence(SeqCst);
-            self.take_ticket(task)
-        })
-    }
-
     /// Ends a task that was cancelled while it waited. It runs none of a user's code.
-    #[inline]
-    pub(super) fn record_cancel(&self, task: &Task, ending: Ending) {
-        if task.kind() != Kind::Alarm {
-            self.ledger.withdraw(task.unit());
+    #[inline(always)]
+    pub(super) fn record_cancel(&self, task: &TaskRef, ending: Ending) {
+        let (scopes, charged_to) = (self.scopes_of(task), task.charged_to());
+        match task.kind() {
+            Kind::Waker => scopes.count(Event::SleepEnded),
+            _ => scopes.for_each(move |scope| scope.counts.withdraw(charged_to)),
         }
+        self.recount_queued(task);
         task.state().end(ending);
     }
 
-    /// Then drops its closure, and wakes whoever waits.
-    #[inline]
-    pub(super) fn clean_up(&self, mut claim: Claim<'_>) {
-        let task = claim.task();
-        if task.kind() == Kind::Alarm {
-            return self.callback(|| claim.with_body(|body| _ = body.call(Run::UNTIMED)));
+    #[inline(always)]
+    pub(super) fn remove_cancelled(&self, task: &TaskRef, dispose: impl FnOnce(Entry)) {
+        match self.timers.remove(task) {
+            Some((entry, notify)) => {
+                dispose(entry);
+                self.notify(notify);
+            }
+            None => self.timers.wheel.note_cancelled_in_flight(task),
+        }
+    }
+
+    /// Drops the closure of a task that has ended without running, and wakes whoever waits.
+    #[inline(always)]
+    pub(super) fn clean_up(&self, guard: RunGuard<'_>) {
+        let task = guard.task();
+        if task.kind() == Kind::Waker {
+            return self.call_waker(guard);
         }
         if task.has_destructor() {
-            self.callback(|| claim.clear());
+            self.drop_closure(guard);
         }
-        self.leave(Some(task));
+        self.leave(self.scopes_of(task), Some(task));
+    }
+
+    #[inline(never)]
+    fn drop_closure(&self, guard: RunGuard<'_>) {
+        self.callback(|| guard.clear());
+    }
+
+    #[inline(never)]
+    fn call_waker(&self, mut guard: RunGuard<'_>) {
+        let task = guard.task();
+        self.scopes_of(task)
+            .group
+            .inspect(|group| group.remove_member(task));
+        self.callback(|| guard.with_body(|body| _ = body.call(task.id(), Run::UNTIMED)));
+    }
+
+    #[inline]
+    pub(crate) fn reschedule(&self, task: &TaskRef, deadline: Nanos, replace: Replace) -> Moved {
+        let previous = match task.state().reschedule(task.kind(), deadline, replace) {
+            AfterMove::Done(previous) => previous,
+            AfterMove::Earlier(previous) => {
+                self.move_earlier(task);
+                Some(previous)
+            }
+            AfterMove::TooLate => return Moved::TooLate,
+        };
+        self.recount_queued(task);
+        self.apply_shutdown(task);
+        Moved::From(previous)
+    }
+
+    /// Even a deadline that is due goes through the wheel, because the run queue can block.
+    fn move_earlier(&self, task: &TaskRef) {
+        if let Some((entry, notify)) = self.timers.remove(task) {
+            let notify_of_deadline = self.timers.reinsert(entry, task);
+            self.notify(notify);
+            self.notify(notify_of_deadline);
+        }
+    }
+}
+
+/// Async timers. They take no capacity, and termination does not wait for them.
+impl ShardRef {
+    #[inline]
+    pub(crate) fn start_sleep(
+        this: &Arc<Self>,
+        job: WakerJob,
+        deadline: Nanos,
+    ) -> RawJoinHandle<()> {
+        let metadata = Metadata {
+            deadline,
+            charged_to: None,
+            owner: Self::acquire_if_needed(this),
+        };
+        let (entry, handle) = Entry::joinable(job, metadata);
+        this.scopes().count(Event::SleepStarted);
+        this.insert_new(entry, &handle, deadline);
+        handle
+    }
+
+    /// Cancels an async timer without waking it.
+    #[inline]
+    pub(crate) fn cancel_sleep(&self, sleep: &RawJoinHandle<()>) {
+        if let AfterCancel::End(guard, _) = sleep.cancel() {
+            self.scopes().count(Event::SleepEnded);
+            sleep.state().end(Ending::Cancelled);
+            self.engine
+                .remove_cancelled(sleep, |entry| sleep.adopt(entry));
+            self.scopes()
+                .group
+                .inspect(|group| group.remove_member(sleep));
+            guard.clear();
+        }
     }
 }

@@ -1,26 +1,30 @@
 //! Counts tasks in and out: for capacity, for termination and for the metrics.
 //!
-//! Every count is split by shard, and only rises. So no line is shared on the way in,
-//! and a scan that reads the exits before the entries cannot be fooled by a task in passing.
+//! Every count is split by shard, so that submitters share no cache line, and only ever rises. To
+//! find out whether all tasks have left, a scan reads the exits first and the entries second. A task
+//! that comes and goes during the scan can then only make the entries look too many, never too few.
 
-use std::num::NonZeroU8;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-
-use crossbeam_utils::CachePadded;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use crate::util::shard::{Shard, ShardCount, Sharded};
 use crate::util::sync::AtomicU64;
 
-/// A snapshot of a scheduler's counts. It is exact when no other call is in flight.
+/// A snapshot of the counts of a scheduler or a [`Group`](crate::Group), which include those of the
+/// groups inside it. It is exact when no other call is in flight.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Metrics {
-    /// Capacity in use: one-shots that have not started, and periodic tasks and
-    /// [`Timer`](crate::Timer)s that have not ended.
+    /// Capacity in use: one-shots that have not started, periodic tasks and
+    /// [`Timer`](crate::Timer)s that have not ended, and [`Permit`](crate::Permit)s.
     pub pending: usize,
     /// Runs in progress.
     pub running: usize,
-    /// Worker threads that are alive.
+    /// Tasks that are due and wait for a worker. On a [`Driver`](crate::Driver), a task with a
+    /// deadline counts from when the loop first finds it due.
+    pub queued: usize,
+    /// Async timers that have been polled and are still waiting.
+    pub sleeping: usize,
+    /// Worker threads that are alive, not counting those for high priority.
     pub workers: usize,
     /// Runs that returned.
     pub completed: u64,
@@ -34,62 +38,76 @@ pub struct Metrics {
     pub caller_ran: u64,
     /// Tasks that either of the discarding policies dropped.
     pub discarded: u64,
+    /// Runs that did not start because of [`with_max_lateness`](crate::Handle::with_max_lateness).
+    pub expired: u64,
 }
 
+/// In the order of how often they happen, so that the frequent ones share a cache line.
 #[derive(Clone, Copy)]
-pub(crate) enum Event {
+pub(super) enum Event {
+    Enqueued,
+    Dequeued,
     RunStarted,
-    RunSkipped,
     Completed,
-    Panicked,
+    SleepStarted,
+    SleepEnded,
     Cancelled,
+    RunSkipped,
+    Panicked,
     Rejected,
     CallerRan,
     Discarded,
+    Expired,
 }
 
-const EVENTS: usize = Event::Discarded as usize + 1;
+const EVENTS: usize = Event::Expired as usize + 1;
 
-/// One unit of capacity, which names the shard that it is owed to.
-#[derive(Clone, Copy)]
-pub(crate) struct Unit(NonZeroU8);
-
-pub(crate) enum Refusal {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Refusal {
     Closed,
     Full,
 }
 
-/// Written by the threads that submit.
-#[derive(Default)]
-struct Intake {
-    /// Tasks that have entered, each with a unit of capacity, and `CLOSED` once no more may.
-    entered: AtomicU64,
-    /// `entered` may rise to this without a look at the outflow, which other threads write.
-    ceiling: AtomicU64,
-}
-
+/// Set in both counts of entries once no more may come.
 const CLOSED: u64 = 1 << 63;
 
-/// The two ways in which a shard's units come back.
+/// Written by the threads that submit.
 #[derive(Default)]
+#[repr(align(64))]
+struct Intake {
+    /// Entries that took a unit of capacity.
+    charged: AtomicU64,
+    /// Entries that took none.
+    uncharged: AtomicU64,
+    /// `charged` may rise to this without a look at the outflow, which other threads write.
+    ceiling: AtomicU64,
+    /// This shard's share of the capacity.
+    quota: u64,
+}
+
+/// Written by the threads that run and end tasks, each in its own shard.
+#[derive(Default)]
+#[repr(C, align(64))]
+struct Tally {
+    left: AtomicU64,
+    events: [AtomicU64; EVENTS],
+}
+
+/// The two ways in which a shard's units of capacity come back, from any thread.
+#[derive(Default)]
+#[repr(align(64))]
 struct Outflow {
     returned: AtomicU64,
     /// From tasks that were cancelled while they waited. This is also their count in the metrics.
     withdrawn: AtomicU64,
 }
 
-/// Written by the threads that run and end tasks, each in its own shard.
 #[derive(Default)]
-struct Tally {
-    left: AtomicU64,
-    events: [AtomicU64; EVENTS],
-}
-
+#[repr(C)]
 struct Account {
-    intake: CachePadded<Intake>,
-    outflow: CachePadded<Outflow>,
-    tally: CachePadded<Tally>,
-    quota: u64,
+    intake: Intake,
+    tally: Tally,
+    outflow: Outflow,
 }
 
 impl Account {
@@ -99,142 +117,167 @@ impl Account {
     }
 
     #[inline]
-    fn has_room(&self, entered: u64) -> bool {
-        if entered < self.intake.ceiling.load(Relaxed) {
+    fn has_room(&self, charged: u64) -> bool {
+        if charged < self.intake.ceiling.load(Relaxed) {
             return true;
         }
-        let ceiling = self.quota.saturating_add(self.units_back());
-        if entered < ceiling {
+        let ceiling = self.intake.quota.saturating_add(self.units_back());
+        if charged < ceiling {
             self.intake.ceiling.store(ceiling, Relaxed);
         }
-        entered < ceiling
-    }
-
-    #[inline]
-    fn enter_if(&self, fits: impl Fn(u64) -> bool) -> Result<(), Refusal> {
-        let admit = |entered| (entered < CLOSED && fits(entered)).then_some(entered + 1);
-        match self.intake.entered.fetch_update(Relaxed, Relaxed, admit) {
-            Ok(_) => Ok(()),
-            Err(CLOSED..) => Err(Refusal::Closed),
-            Err(_) => Err(Refusal::Full),
-        }
+        charged < ceiling
     }
 }
 
-pub(crate) struct Ledger(Sharded<Account>);
+#[inline]
+fn enter_if(entries: &AtomicU64, fits: impl Fn(u64) -> bool) -> Result<(), Refusal> {
+    let admit = |count| (count < CLOSED && fits(count)).then_some(count + 1);
+    match entries.fetch_update(Relaxed, Relaxed, admit) {
+        Ok(_) => Ok(()),
+        Err(CLOSED..) => Err(Refusal::Closed),
+        Err(_) => Err(Refusal::Full),
+    }
+}
 
-impl Ledger {
-    pub(crate) fn new(shards: ShardCount, capacity: usize) -> Self {
+pub(super) struct Counts(Sharded<Account>);
+
+impl Counts {
+    pub(super) fn new(shards: ShardCount, capacity: usize) -> Self {
         Self(Sharded::new(shards, |shard| {
+            let mut account = Account::default();
             let odd_one = shard.index() < capacity % shards.get();
-            Account {
-                intake: CachePadded::default(),
-                outflow: CachePadded::default(),
-                tally: CachePadded::default(),
-                quota: (capacity / shards.get() + usize::from(odd_one)) as u64,
-            }
+            account.intake.quota = (capacity / shards.get() + usize::from(odd_one)) as u64;
+            account
         }))
     }
 
-    /// Counts a task in with a unit of capacity: from `first`'s share, or else from another's.
-    /// Termination waits until it has left.
+    /// Counts an entry that takes a unit of capacity, and returns the shard that gave it: this
+    /// thread's if it has any. Termination waits until the entry has left.
     #[inline]
-    pub(crate) fn enter(&self, first: Shard) -> Result<Unit, Refusal> {
-        for shard in self.0.count().all_from(first) {
-            let account = &self.0[shard];
-            match account.enter_if(|entered| account.has_room(entered)) {
-                Ok(()) => return Ok(Unit(NonZeroU8::MIN.saturating_add(shard.index() as u8))),
-                Err(Refusal::Closed) => return Err(Refusal::Closed),
-                Err(Refusal::Full) => {}
+    pub(super) fn enter(&self) -> Result<Shard, Refusal> {
+        let enter = |shard| {
+            let account: &Account = &self.0[shard];
+            enter_if(&account.intake.charged, |count| account.has_room(count)).map(|()| shard)
+        };
+        let own = self.0.count().current();
+        match enter(own) {
+            Err(Refusal::Full) => {
+                let mut others = self.0.count().all_from(own).skip(1).map(enter);
+                (others.find(|tried| *tried != Err(Refusal::Full))).unwrap_or(Err(Refusal::Full))
             }
-        }
-        Err(Refusal::Full)
-    }
-
-    /// Counts in a task that will never wait, and so needs no capacity.
-    pub(crate) fn enter_without_unit(&self) -> Result<(), Refusal> {
-        let account = self.0.local();
-        account.enter_if(|_| true)?;
-        account.outflow.returned.fetch_add(1, Relaxed);
-        Ok(())
-    }
-
-    #[inline]
-    fn outflow(&self, Unit(number): Unit) -> &Outflow {
-        &self.0[self.0.count().nth(number.get() - 1)].outflow
-    }
-
-    #[inline]
-    pub(crate) fn return_unit(&self, unit: Option<Unit>) {
-        if let Some(unit) = unit {
-            self.outflow(unit).returned.fetch_add(1, Relaxed);
+            entered => entered,
         }
     }
 
+    /// Counts an entry that needs no capacity.
+    pub(super) fn enter_uncharged(&self) -> Result<(), Refusal> {
+        enter_if(&self.0.local().intake.uncharged, |_| true)
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        let has_room = |account: &Account| account.has_room(account.intake.charged.load(Relaxed));
+        self.0.iter().any(has_room)
+    }
+
+    /// A group has one shard, whichever of the scheduler's the task is charged to.
     #[inline]
-    pub(crate) fn leave(&self) {
-        // Release, with `is_settled`: it sees this task's entry, and all that the task did.
-        self.0.local().tally.left.fetch_add(1, Release);
+    fn outflow(&self, shard: Shard) -> &Outflow {
+        &self.0[self.0.count().wrap(shard.index() as u8)].outflow
+    }
+
+    #[inline]
+    pub(super) fn return_unit(&self, shard: Shard) {
+        // SeqCst, with the fence in `Waitlist::join`: a new waiter finds the room, or the load that
+        // follows this finds the waiter.
+        self.outflow(shard).returned.fetch_add(1, SeqCst);
     }
 
     /// Returns the unit and counts a cancel, with one write.
     #[inline]
-    pub(crate) fn withdraw(&self, unit: Option<Unit>) {
-        match unit {
-            Some(unit) => _ = self.outflow(unit).withdrawn.fetch_add(1, Relaxed),
+    pub(super) fn withdraw(&self, charged_to: Option<Shard>) {
+        match charged_to {
+            Some(shard) => _ = self.outflow(shard).withdrawn.fetch_add(1, Relaxed),
             None => self.count(Event::Cancelled),
         }
     }
 
-    pub(crate) fn close(&self) {
+    #[inline]
+    pub(super) fn leave(&self) {
+        // Release, with `is_settled`: it sees this task's entry, and all that the task did.
+        self.0.local().tally.left.fetch_add(1, Release);
+    }
+
+    pub(super) fn close(&self) {
         for account in self.0.iter() {
-            account.intake.entered.fetch_or(CLOSED, Relaxed);
+            account.intake.charged.fetch_or(CLOSED, Relaxed);
+            account.intake.uncharged.fetch_or(CLOSED, Relaxed);
         }
     }
 
-    /// Whether any shard refuses tasks yet.
-    pub(crate) fn is_closed(&self) -> bool {
-        (self.0.iter()).any(|account| account.intake.entered.load(Relaxed) >= CLOSED)
+    /// Whether any shard refuses entries yet.
+    pub(super) fn is_closed(&self) -> bool {
+        (self.0.iter()).any(|account| account.intake.charged.load(Relaxed) >= CLOSED)
     }
 
-    /// Whether the ledger is closed and every task has left.
-    pub(crate) fn is_settled(&self) -> bool {
+    /// Whether no more entries can come, and all have left.
+    pub(super) fn is_settled(&self) -> bool {
         // Acquire: see `leave`.
         let exits = |account: &Account| account.tally.left.load(Acquire);
-        let entries = |account: &Account| account.intake.entered.load(Relaxed).checked_sub(CLOSED);
         let left: u64 = self.0.iter().map(exits).sum();
-        self.0.iter().map(entries).sum::<Option<u64>>() == Some(left)
+        let entries = (self.0.iter())
+            .flat_map(|account| [&account.intake.charged, &account.intake.uncharged])
+            .map(|entries| entries.load(Relaxed).checked_sub(CLOSED));
+        entries.sum::<Option<u64>>() == Some(left)
     }
 
     #[inline]
-    pub(crate) fn count(&self, event: Event) {
-        self.0.local().tally.events[event as usize].fetch_add(1, Relaxed);
+    pub(super) fn count(&self, event: Event) {
+        self.count_many(event, 1);
     }
 
-    pub(crate) fn metrics(&self, workers: usize) -> Metrics {
-        let mut metrics = Metrics {
-            workers,
-            ..Metrics::default()
-        };
-        for account in self.0.iter() {
-            // Beginnings are read before ends, so that a gauge never shows more than its limit.
-            // Acquire keeps the loads in that order.
-            let count = |event| account.tally.events[event as usize].load(Acquire);
-            let entered = account.intake.entered.load(Acquire) & !CLOSED;
-            let pending = entered.saturating_sub(account.units_back());
-            metrics.pending += pending.min(account.quota) as usize;
+    #[inline]
+    pub(super) fn count_many(&self, event: Event, times: u64) {
+        self.0.local().tally.events[event as usize].fetch_add(times, Relaxed);
+    }
 
-            let started = count(Event::RunStarted);
-            let (completed, panicked) = (count(Event::Completed), count(Event::Panicked));
-            let over = completed + panicked + count(Event::RunSkipped);
-            metrics.running += started.saturating_sub(over) as usize;
-            metrics.completed += completed;
-            metrics.panicked += panicked;
-            metrics.cancelled += count(Event::Cancelled) + account.outflow.withdrawn.load(Relaxed);
-            metrics.rejected += count(Event::Rejected);
-            metrics.caller_ran += count(Event::CallerRan);
-            metrics.discarded += count(Event::Discarded);
+    pub(super) fn pending(&self) -> usize {
+        let pending = |account: &Account| {
+            // Acquire keeps this load before those of the outflow: see `metrics`.
+            let charged = account.intake.charged.load(Acquire) & !CLOSED;
+            (charged.saturating_sub(account.units_back())).min(account.intake.quota) as usize
+        };
+        self.0.iter().map(pending).sum()
+    }
+
+    pub(super) fn metrics(&self, workers: usize) -> Metrics {
+        // A gauge reads its beginnings before its ends, so that it never shows more than its limit.
+        // Acquire keeps the loads in that order.
+        let count = |account: &Account, event| account.tally.events[event as usize].load(Acquire);
+        let total = |event| {
+            self.0
+                .iter()
+                .map(|account| count(account, event))
+                .sum::<u64>()
+        };
+        let gauge = |begun, ends: &[Event]| {
+            let begun = total(begun);
+            begun.saturating_sub(ends.iter().map(|&end| total(end)).sum()) as usize
+        };
+        let withdrawn = |account: &Account| account.outflow.withdrawn.load(Relaxed);
+        let run_ends = [Event::Completed, Event::Panicked, Event::RunSkipped];
+        Metrics {
+            pending: self.pending(),
+            running: gauge(Event::RunStarted, &run_ends),
+            queued: gauge(Event::Enqueued, &[Event::Dequeued]),
+            sleeping: gauge(Event::SleepStarted, &[Event::SleepEnded]),
+            workers,
+            completed: total(Event::Completed),
+            cancelled: total(Event::Cancelled) + self.0.iter().map(withdrawn).sum::<u64>(),
+            panicked: total(Event::Panicked),
+            rejected: total(Event::Rejected),
+            caller_ran: total(Event::CallerRan),
+            discarded: total(Event::Discarded),
+            expired: total(Event::Expired),
         }
-        metrics
     }
 }

@@ -5,23 +5,50 @@ use std::fmt;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-use crate::task::{TaskId, TaskStatus};
+use super::{Priority, Profile, TaskRef, TaskSnapshot};
+use crate::clock::Origin;
+use crate::repeat::Run;
+use crate::task::{Kind, TaskId, TaskStatus};
 use crate::util::sync::{AtomicBool, Mutex, RwLock, fence, lock};
 use crate::util::unwind::{Payload, catch, contain};
 
 /// One run of a task, as the hooks see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TaskInfo {
-    pub(super) id: TaskId,
-    pub(super) deadline: Instant,
-    pub(super) lateness: Duration,
-    pub(super) is_periodic: bool,
+    id: TaskId,
+    name: Option<&'static str>,
+    priority: Priority,
+    deadline: Instant,
+    lateness: Duration,
+    is_periodic: bool,
 }
 
 impl TaskInfo {
+    pub(super) fn new(task: &TaskRef, run: Run, origin: Origin) -> Self {
+        let profile = Profile::of(task);
+        Self {
+            id: task.id(),
+            name: profile.name,
+            priority: profile.priority,
+            deadline: origin.instant(run.deadline),
+            lateness: run.started.since(run.deadline),
+            is_periodic: task.kind() == Kind::Periodic,
+        }
+    }
+
     /// The task's id, which its handle has too.
     pub fn id(&self) -> TaskId {
         self.id
+    }
+
+    /// The name that its handle [gave it](crate::Handle::named).
+    pub fn name(&self) -> Option<&'static str> {
+        self.name
+    }
+
+    /// The priority that its handle [gave it](crate::Handle::with_priority).
+    pub fn priority(&self) -> Priority {
+        self.priority
     }
 
     /// When this run was due.
@@ -70,8 +97,9 @@ impl fmt::Debug for Task<'_> {
 
 /// A closure that many threads may be calling, and that is dropped at termination.
 ///
-/// Nobody waits for its lock. If `retire` finds a call in progress, the last call to return drops
-/// the closure, by the same two fences as in [`Waiters`](crate::task::Waiters).
+/// Nobody waits for its lock. `retire` raises a flag, fences and tries the lock. A call unlocks,
+/// fences and reads the flag. So if `retire` finds a call in progress, the last call to return drops
+/// the closure.
 pub(crate) struct Hook<F: ?Sized>(Option<Installed<F>>);
 
 struct Installed<F: ?Sized> {
@@ -125,11 +153,13 @@ impl<F: ?Sized> Default for Hook<F> {
 
 type AroundTask = dyn Fn(Task<'_>) + Send + Sync;
 type OnPanic = dyn Fn(&TaskInfo, &(dyn Any + Send)) + Send + Sync;
+type OnStall = dyn Fn(&TaskSnapshot) + Send + Sync;
 
 #[derive(Default)]
 pub(crate) struct Hooks {
     pub(crate) around_task: Hook<AroundTask>,
     pub(crate) on_panic: Hook<OnPanic>,
+    pub(crate) on_stall: Hook<OnStall>,
     pub(crate) on_terminated: Mutex<Option<Box<dyn FnOnce() + Send>>>,
 }
 
@@ -140,5 +170,6 @@ impl Hooks {
         on_terminated.into_iter().for_each(contain);
         self.around_task.retire();
         self.on_panic.retire();
+        self.on_stall.retire();
     }
 }

@@ -1,23 +1,47 @@
 //! The way of a task, from submission to its ending. It has no threads of its own.
 //!
 //! ```text
-//!     submit ──file──▶ wheel ──advance──▶ ready queue ──run──▶ ending
-//!        ╰───────── already due ──────────────▲          │
-//!                      wheel ◀── the next run of a recurring task
+//!     admission ──▶ timers ──poll──▶ run queue ──▶ runner ──▶ ending
+//!         ╰────── already due ──────────▲            │
+//!                   timers ◀── the next run of a recurring task
 //! ```
+//!
+//! [`Engine`] holds the parts, each of which has one job and does not know the others:
+//!
+//! | Part | Job |
+//! |---|---|
+//! | [`Scope`] | Capacity, metrics, phase and termination, of the scheduler or of one group |
+//! | [`Timers`] | The wheel, and when it must next be polled |
+//! | [`RunQueue`] | Due tasks, by priority |
+//! | [`Waitlist`] | Who waits for capacity |
+//! | [`Runs`] | What is running now |
+//! | [`Host`] | Threads, or an application's loop |
+//!
+//! The other files are the operations that use them: `admission` and `route` take a task in, `control`
+//! cancels and moves it, `run` runs it, and `shutdown` and `termination` end it all.
 
-mod advance;
+mod admission;
 mod context;
 mod control;
-pub(crate) mod counts;
-mod home;
+mod counts;
 mod hooks;
+mod host;
+mod inline;
 mod phase;
-pub(crate) mod queue;
+mod profile;
+mod queue;
+mod room;
 mod route;
 mod run;
+mod runs;
+mod scope;
+mod shard_ref;
 mod shutdown;
-mod submit;
+mod snapshot;
+mod termination;
+mod timers;
+mod waitlist;
+mod when_full;
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,102 +49,129 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-pub(crate) use self::advance::{MOST_RELEASED, Turn};
+pub(crate) use self::admission::SubmitMode;
 pub use self::context::stop_requested;
 pub(crate) use self::context::{Role, enter};
 pub(crate) use self::control::Moved;
-pub(crate) use self::home::{Home, HomeRef};
+pub use self::counts::Metrics;
 pub(crate) use self::hooks::{Hook, Hooks};
 pub use self::hooks::{Task, TaskInfo};
+pub(crate) use self::host::Host;
+pub(crate) use self::inline::{Next, Wanted};
 pub(crate) use self::phase::Phase;
-use self::phase::PhaseCell;
-pub(crate) use self::run::{Panics, Ran};
+pub use self::profile::Priority;
+pub(crate) use self::profile::Profile;
+pub(crate) use self::queue::RunQueue;
+pub(crate) use self::room::Waiting;
+pub(crate) use self::run::{Ran, Runner, RunnerKind};
+pub(crate) use self::runs::RunSlot;
+use self::runs::Runs;
+pub(crate) use self::scope::{Scope, Scopes};
+pub(crate) use self::shard_ref::{CachedRef, ShardRef};
 pub use self::shutdown::Unstarted;
-pub(crate) use self::submit::Manner;
-pub use self::submit::WhenFull;
+pub use self::snapshot::TaskSnapshot;
+pub(crate) use self::timers::{Notify, Poller, Slice, Timers};
+use self::waitlist::Waitlist;
+pub use self::when_full::WhenFull;
 use crate::clock::{Clock, Nanos};
-use crate::engine::counts::{Ledger, Metrics};
-use crate::engine::queue::Ready;
-use crate::pool::Pool;
 use crate::repeat::{Plan, Random, Repeat};
-use crate::task::Waiters;
+use crate::task::{self, Reserve};
+use crate::util::OutOfMemory;
 use crate::util::shard::ShardCount;
-use crate::util::sync::{AtomicU64, Mutex};
-use crate::wheel::{Hand, Wheel};
+use crate::util::sync::AtomicU64;
+use crate::util::trace::Spans;
 
-/// Who supplies the threads and the time.
-pub(crate) enum Host {
-    Pool(Box<Pool>),
-    /// With the callback that wakes the application's loop.
-    Driver(Hook<dyn Fn() + Send + Sync>),
-    Simulation,
+pub(crate) type TaskRef = task::TaskRef<ShardRef>;
+pub(crate) type Entry = task::Entry<ShardRef>;
+pub(crate) type RawJoinHandle<T> = task::RawJoinHandle<ShardRef, T>;
+type RunGuard<'a> = task::RunGuard<'a, ShardRef>;
+
+/// Who runs the tasks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Threads {
+    /// The scheduler's own workers.
+    Own,
+    /// Whoever calls the `Driver` or the `Simulation`.
+    Borrowed,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
+    pub(crate) threads: Threads,
+    pub(crate) shards: ShardCount,
     pub(crate) capacity: usize,
+    pub(crate) preallocate: usize,
     pub(crate) when_full: WhenFull,
     pub(crate) run_delayed_after_shutdown: bool,
     pub(crate) run_periodic_after_shutdown: bool,
     pub(crate) coalesce: Duration,
+    pub(crate) stall_after: Option<Duration>,
+    pub(crate) spans: Spans,
     pub(crate) jitter_seed: u64,
 }
 
 pub(crate) struct Engine {
     pub(crate) clock: Clock,
-    pub(crate) host: Host,
-    pub(crate) ready: Ready,
-    wheel: Wheel,
-    /// The calls of promise 13 never take this lock, and it is never held across a user's code.
-    hand: CachePadded<Mutex<Hand>>,
-    /// The host calls `advance` by this time. Whoever lowers it tells the host.
-    next_turn: CachePadded<AtomicU64>,
-    ledger: Ledger,
-    phase: PhaseCell,
-    settings: Settings,
+    pub(crate) host: Box<dyn Host>,
+    pub(crate) queue: RunQueue,
+    pub(crate) timers: Timers,
+    pub(crate) settings: Settings,
+    root: Scope,
+    waitlist: Waitlist,
+    runs: Runs,
     hooks: Hooks,
-    termination: Waiters,
     random_streams: CachePadded<AtomicU64>,
+    reserve: Option<Reserve>,
 }
 
 impl Engine {
-    pub(crate) fn new(host: Host, shards: ShardCount, settings: Settings, hooks: Hooks) -> Self {
-        let clock = match host {
-            Host::Simulation => Clock::simulated(),
-            _ => Clock::real(),
-        };
-        Self {
-            wheel: Wheel::new(shards, clock.now()),
+    pub(crate) fn new(
+        host: Box<dyn Host>,
+        clock: Clock,
+        settings: Settings,
+        hooks: Hooks,
+    ) -> Result<Self, OutOfMemory> {
+        let reserve =
+            (settings.preallocate > 0).then(|| Reserve::new(settings.preallocate, settings.shards));
+        Ok(Self {
+            reserve: reserve.transpose()?,
+            timers: Timers::new(&settings, clock.now())?,
+            queue: RunQueue::new(settings.threads, settings.preallocate)?,
             clock,
             host,
-            ready: Ready::default(),
-            hand: CachePadded::default(),
-            next_turn: AtomicU64::new(Nanos::NEVER.0).into(),
-            ledger: Ledger::new(shards, settings.capacity),
-            phase: PhaseCell::default(),
             settings,
+            root: Scope::new(settings.shards, settings.capacity, None),
+            waitlist: Waitlist::default(),
+            runs: Runs::default(),
             hooks,
-            termination: Waiters::default(),
             random_streams: CachePadded::default(),
-        }
+        })
     }
 
-    #[inline]
-    pub(crate) fn pool(&self) -> Option<&Pool> {
-        match &self.host {
-            Host::Pool(pool) => Some(pool),
-            _ => None,
-        }
-    }
-
+    /// The phase of the scheduler as a whole.
     #[inline]
     pub(crate) fn phase(&self) -> Phase {
-        self.phase.get()
+        self.root.phase()
     }
 
-    pub(crate) fn metrics(&self) -> Metrics {
-        let pool = self.pool().filter(|_| self.phase() != Phase::Terminated);
-        self.ledger.metrics(pool.map_or(0, Pool::live))
+    /// `group`, the groups around it, and the scheduler.
+    #[inline]
+    pub(crate) fn scopes<'a>(&'a self, group: Option<&'a Scope>) -> Scopes<'a> {
+        Scopes::new(group, &self.root)
+    }
+
+    /// The scopes that `task` counts in.
+    #[inline]
+    pub(crate) fn scopes_of<'a>(&'a self, task: &'a TaskRef) -> Scopes<'a> {
+        self.scopes(Profile::of(task).group.as_deref())
+    }
+
+    pub(crate) fn metrics(&self, scope: &Scope) -> Metrics {
+        let workers = match self.phase() {
+            Phase::Terminated => 0,
+            _ => self.host.workers(),
+        };
+        scope.counts.metrics(workers)
     }
 
     pub(crate) fn random(&self) -> Random {

@@ -1,4 +1,4 @@
-//! How far a scheduler has gone towards termination.
+//! How far a scheduler or a group has gone towards termination.
 
 use std::sync::atomic::Ordering::{AcqRel, SeqCst};
 
@@ -12,7 +12,7 @@ pub(crate) enum Phase {
     Draining,
     /// The `Scheduler` is being dropped: only what is due is kept.
     Closing,
-    /// After `shutdown_now`: nothing is kept.
+    /// After `shutdown_now`, or when any other host or a `Group` is dropped: nothing is kept.
     Stopped,
     /// Every task has ended, and one thread is running `on_terminated`.
     Terminating,
@@ -34,7 +34,7 @@ impl Phase {
 }
 
 /// A load acquires what a raise released, so whoever sees `Terminated` sees all that tasks did. It
-/// is `SeqCst` for `Wheel::insert`.
+/// is `SeqCst`, with a shutdown's fence, so that an inserter needs no fence of its own before it.
 #[derive(Default)]
 pub(super) struct PhaseCell(AtomicU8);
 

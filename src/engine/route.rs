@@ -1,178 +1,130 @@
-//! Puts a ticket where it waits, and makes sure that someone comes for it in time.
+//! Puts an entry where it waits, and makes sure that the host comes for it.
 //!
-//! No wake-up is lost, because each side writes, and only then reads what the other writes:
-//!
-//! ```text
-//!     filer:    mark a slot           SeqCst   if `next_turn` is too late: lower it, and ring
-//!     advance:  store `next_turn`     fence    look through the wheel again
-//! ```
-//!
-//! The models are in `loom-tests/models/waking.rs`.
+//! Whoever puts an entry anywhere reads the phase afterwards, and a shutdown stores the phase before
+//! it looks through the wheel and the queue. So one of the two applies the shutdown to the task.
 
-use std::ops::ControlFlow;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
-use super::{Engine, Host, Phase};
+use super::counts::Event;
+use super::queue::Lane;
+use super::{Engine, Entry, Notify, Phase, Poller, Priority, Profile, Slice, TaskRef, Threads};
 use crate::clock::Nanos;
-use crate::engine::queue::Sift;
-use crate::task::{Task, Ticket};
-use crate::util::shard::Shard;
+use crate::task::{Kind, Location};
 use crate::util::sync::fence;
-use crate::wheel::{Density, Inserted};
 
 impl Engine {
-    /// Sends a ticket to the workers' queue if it is due, and otherwise to the wheel.
-    pub(super) fn route(&self, ticket: Ticket, now: Nanos) {
-        match ticket.state().deadline() {
-            Some(deadline) if deadline <= now => {
-                let task = Task::clone(&ticket);
-                self.enqueue(ticket, Some(&task));
-            }
-            _ => self.refile(ticket),
+    #[inline]
+    pub(crate) fn notify(&self, notify: Notify) {
+        if notify == Notify::Host {
+            self.host.wake(self);
         }
     }
 
     /// Whether `task` waits, and its deadline has come.
-    pub(crate) fn is_due(&self, task: &Task) -> bool {
+    pub(super) fn is_due(&self, task: &TaskRef) -> bool {
         (task.state().deadline()).is_some_and(|deadline| deadline <= self.clock.now())
     }
 
-    pub(crate) fn refile(&self, ticket: Ticket) {
-        let task = Task::clone(&ticket);
-        self.file(ticket, &task);
+    /// Puts an entry back in the wheel, or drops it if its task has been cancelled.
+    pub(super) fn reinsert(&self, entry: Entry) -> Notify {
+        let task = TaskRef::clone(&entry);
+        let notify = self.timers.reinsert(entry, &task);
+        self.apply_shutdown(&task);
+        notify
     }
 
-    /// Files a task that no other thread can cancel or move yet, because none has seen it.
+    /// Puts a task that is due already at the end of the run queue. `task` is another reference to
+    /// it, which only a task that nobody can move or has in a group may do without.
     #[inline]
-    pub(crate) fn file_new(&self, shard: Shard, ticket: Ticket, task: &Task, deadline: Nanos) {
-        match self.wheel.insert(shard, ticket, deadline) {
-            Inserted::InTime(attention) => self.turn_for_deadline(attention),
-            Inserted::TooLate => self.file_again(task),
-        }
-        self.apply_shutdown(task);
-    }
-
-    #[cold]
-    fn file_again(&self, task: &Task) {
-        if let Some(ticket) = self.take_ticket(task) {
-            self.file(ticket, task);
-        }
-    }
-
-    /// Puts `task`'s ticket in the wheel. It takes no lock, and retries only after another thread
-    /// has made progress.
-    pub(super) fn file(&self, mut ticket: Ticket, task: &Task) {
-        loop {
-            let Some(deadline) = task.state().deadline() else {
-                return self.wheel.discard(ticket);
-            };
-            let inserted = self
-                .wheel
-                .insert(self.wheel.local_shard(), ticket, deadline);
-            // With the fence in `recover_ticket`: whoever cancels the task or moves it earlier
-            // finds the ticket in its cell, or this finds the change.
-            fence(SeqCst);
-            match inserted {
-                Inserted::InTime(attention) if task.state().deadline() >= Some(deadline) => {
-                    break self.turn_for_deadline(attention);
-                }
-                _ => match self.take_ticket(task) {
-                    Some(taken_back) => ticket = taken_back,
-                    None => break,
-                },
-            }
-        }
-        self.apply_shutdown(task);
-    }
-
-    /// Takes `task`'s ticket out of the wheel, if it is in a cell.
-    #[inline]
-    pub(super) fn take_ticket(&self, task: &Task) -> Option<Ticket> {
-        let (ticket, density) = self.wheel.remove(task)?;
-        if density == Density::Sparse {
-            self.request_turn(self.clock.now());
-        }
-        Some(ticket)
-    }
-
-    /// Puts a due ticket in the workers' queue. Only a task that nobody can move has no `task`.
-    #[inline]
-    pub(super) fn enqueue(&self, ticket: Ticket, task: Option<&Task>) {
-        self.ready.push(ticket);
-        self.announce_queue();
+    pub(super) fn enqueue(&self, entry: Entry, task: Option<&TaskRef>, now: Nanos) {
+        let priority = Profile::of(&entry).priority;
+        self.push(Lane::Main(priority), entry, now);
+        self.announce(priority);
         match (self.phase(), task) {
-            (Phase::Running, _) => {}
-            (Phase::Draining | Phase::Closing, Some(task)) => self.apply_shutdown(task),
-            (Phase::Draining | Phase::Closing, None) => {}
+            (Phase::Running | Phase::Draining | Phase::Closing, None) => {}
+            (Phase::Running | Phase::Draining | Phase::Closing, Some(task)) => {
+                self.apply_shutdown(task)
+            }
+            // No worker is left to pop it, even if it is cancelled.
             _ => self.stop_and_discard(),
         }
     }
 
-    /// Takes tickets out of the middle of the workers' queue. See [`Ready::sift`].
-    ///
-    /// [`Ready::sift`]: crate::engine::queue::Ready::sift
-    pub(crate) fn sift_queue(
-        &self,
-        judge: impl FnMut(&Ticket) -> ControlFlow<Sift, Sift>,
-    ) -> Vec<Ticket> {
-        let taken = self.ready.sift(judge);
-        self.announce_sifted();
+    #[inline]
+    fn push(&self, lane: Lane, entry: Entry, since: Nanos) {
+        entry.set_location(Location::QUEUED);
+        self.scopes_of(&entry).count(Event::Enqueued);
+        self.queue.push(lane, entry, since);
+    }
+
+    /// Called for each entry that leaves the run queue.
+    #[inline]
+    pub(super) fn count_dequeued(&self, entry: &Entry) {
+        if entry.take_location() == Location::QUEUED {
+            self.scopes_of(entry).count(Event::Dequeued);
+        }
+    }
+
+    /// Keeps `Metrics::queued` true after `task` was cancelled or moved, if it is in the run queue.
+    #[inline]
+    pub(super) fn recount_queued(&self, task: &TaskRef) {
+        let location = task.location();
+        if location == Location::QUEUED || location == Location::QUEUED_STALE {
+            self.relabel_queued(task, location);
+        }
+    }
+
+    #[cold]
+    fn relabel_queued(&self, task: &TaskRef, location: Location) {
+        let event = match (location == Location::QUEUED, self.is_due(task)) {
+            (true, false) => Event::Dequeued,
+            (false, true) => Event::Enqueued,
+            _ => return,
+        };
+        if task.relabel_queued(location) {
+            self.scopes_of(task).count(event);
+        }
+    }
+
+    #[inline]
+    fn announce(&self, priority: Priority) {
+        // With the fences of a worker that stops searching, of `Poller::finish` and of a shutdown:
+        // they find the entry, or the loads after this find that they will not.
+        fence(SeqCst);
+        self.host.task_queued(self, priority);
+    }
+
+    /// Announces whatever is queued, after the queue has been locked and looked into.
+    pub(super) fn announce_all(&self) {
+        for priority in Priority::DESCENDING {
+            let lanes = [Lane::Main(priority), Lane::Released(priority)];
+            if !lanes.iter().all(|&lane| self.queue.is_lane_empty(lane)) {
+                self.announce(priority);
+            }
+        }
+        if self.queue.has_waker() {
+            fence(SeqCst);
+            self.notify(self.timers.poll_by(Nanos::ZERO));
+        }
+    }
+
+    /// Takes the entries that `keep` does not want out of the run queue.
+    pub(super) fn retain_queued(&self, keep: impl FnMut(&Entry) -> bool) -> Vec<Entry> {
+        let taken = self.queue.lock().retain(keep);
+        taken.iter().for_each(|entry| self.count_dequeued(entry));
         taken
     }
 
-    pub(super) fn announce_sifted(&self) {
-        if !self.ready.is_empty() {
-            self.announce_queue();
-        }
-    }
-
-    #[inline]
-    fn announce_queue(&self) {
-        // With the fences of a worker that stops looking, of `next_wake` and of a shutdown: they
-        // find the ticket, or the loads after this find that they will not.
-        fence(SeqCst);
-        match &self.host {
-            Host::Pool(pool) => pool.call_worker(),
-            Host::Driver(_) => self.turn_by(Nanos::ZERO),
-            Host::Simulation => {}
-        }
-    }
-
-    #[inline]
-    pub(crate) fn next_turn(&self) -> Nanos {
-        // SeqCst: see `Wheel::insert`.
-        Nanos(self.next_turn.load(SeqCst))
-    }
-
-    /// Asks for a turn by `time`, for something other than a ticket that was just filed.
-    #[cold]
-    pub(super) fn request_turn(&self, time: Nanos) {
-        // With the fence in `plan_next_turn`: it finds the request, or this finds its plan.
-        fence(SeqCst);
-        self.turn_by(time);
-    }
-
-    #[inline]
-    fn turn_for_deadline(&self, attention: Nanos) {
-        if attention < self.next_turn() {
-            self.turn_by(attention.after(self.settings.coalesce));
-        }
-    }
-
-    #[inline]
-    fn turn_by(&self, time: Nanos) {
-        if time < self.next_turn() && time.0 < self.next_turn.fetch_min(time.0, Relaxed) {
-            self.ring();
-        }
-    }
-
-    /// Tells the host to look at `next_turn` and the phase again.
-    #[cold]
-    pub(super) fn ring(&self) {
-        match &self.host {
-            Host::Pool(pool) => pool.wake_timer_thread(),
-            Host::Driver(wake) => self.callback(|| drop(wake.with(|wake| wake()))),
-            Host::Simulation => {}
-        }
+    /// Moves a slice of what is due at `now` from the wheel to the run queue, and tells nobody.
+    /// Returns a time before which everything has been moved.
+    pub(crate) fn release_due(&self, poller: &mut Poller<'_>, now: Nanos, slice: Slice) -> Nanos {
+        poller.poll(now, slice, |entry, deadline| {
+            let priority = Profile::of(&entry).priority;
+            match (entry.kind(), self.settings.threads) {
+                (Kind::Waker, _) => self.queue.push(Lane::Wakers, entry, deadline),
+                (_, Threads::Own) => self.push(Lane::Main(priority), entry, deadline),
+                (_, Threads::Borrowed) => self.push(Lane::Released(priority), entry, deadline),
+            }
+        })
     }
 }

@@ -1,172 +1,280 @@
-//! Runs a task that has come due, and then rearms or ends it.
+//! Runs a task that has left the run queue, and then rearms or ends it.
 
+use std::mem;
+use std::time::Duration;
+
+use super::counts::Event;
 use super::hooks::{self, TaskInfo};
-use super::{Engine, Phase, Role, enter};
+use super::shutdown::Verdict;
+use super::{Engine, Entry, Notify, Phase, Profile, Role, RunGuard, RunSlot, TaskRef, enter};
 use crate::clock::Nanos;
-use crate::engine::counts::Event;
 use crate::repeat::Run;
-use crate::task::{AfterStart, Claim, Ending, Kind, Progress, Stop, TaskStatus, Ticket};
+use crate::task::{AfterStart, Called, Ending, Kind, Stop, TaskStatus};
 use crate::util::sync::lock;
-use crate::util::trace;
 use crate::util::unwind::{Payload, catch};
 
-/// Where a task's panic goes when there is no `on_panic`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Panics {
-    /// Only to the task's joiner.
-    Keep,
-    /// To the caller of `run` as well.
-    PassOn,
+pub(crate) enum RunnerKind {
+    /// A pool's worker. It looks at the time of the next poll after each task, so it does not tell
+    /// the host when it has made that earlier.
+    Worker,
+    /// The caller of a `Driver`, or a submitter.
+    Caller,
+    /// The caller of a `Simulation`, which gets a task's panic if there is no `on_panic`.
+    Simulation,
 }
 
 pub(crate) enum Ran {
     /// The task had been cancelled, or moved to later.
     No,
+    /// It would have started too late.
+    Expired,
     Yes,
-    /// With [`Panics::PassOn`].
+    /// Only for [`RunnerKind::Simulation`].
     Panicking(Payload),
 }
 
 /// What came of calling a task. `None` is a run that was skipped.
-type Outcome = Option<Result<Progress, Payload>>;
+type Outcome = Option<Result<Called, Payload>>;
 
-impl Engine {
-    /// Runs the task if it is due. `now` may be stale: it is read again only if that matters.
+/// One thread's way to run tasks.
+#[derive(Clone, Copy)]
+pub(crate) struct Runner<'a> {
+    pub(crate) engine: &'a Engine,
+    pub(crate) slot: &'a RunSlot,
+    pub(crate) kind: RunnerKind,
+}
+
+impl Runner<'_> {
+    /// Runs a task that was never queued, on the thread that submitted it.
+    #[cold]
+    pub(super) fn run_on_caller(engine: &Engine, entry: Entry) {
+        let slot = engine.register_runner();
+        let runner = Runner {
+            engine,
+            slot: &slot,
+            kind: RunnerKind::Caller,
+        };
+        runner.run(entry, engine.clock.now());
+        engine.unregister_runner(&slot);
+    }
+
+    /// Runs the task if it is due. `now` was read just before the entry was popped.
     #[inline]
-    pub(crate) fn run(&self, ticket: Ticket, now: &mut Nanos, panics: Panics) -> Ran {
-        let (claim, deadline) = loop {
-            match ticket.start(*now) {
-                AfterStart::Run(claim, deadline) => break (claim, deadline),
+    pub(crate) fn run(self, entry: Entry, mut now: Nanos) -> Ran {
+        let engine = self.engine;
+        engine.count_dequeued(&entry);
+        let limit = Profile::of(&entry).max_lateness;
+        let (guard, deadline) = loop {
+            let expiry = limit.filter(|_| entry.kind() == Kind::Once);
+            match entry.start(now, expiry.map_or(Nanos::ZERO, |limit| now.before(limit))) {
+                AfterStart::Run(guard, deadline) => break (guard, deadline),
+                AfterStart::Expired(guard) => return self.expire(guard),
                 AfterStart::NotDue(deadline) => {
-                    *now = self.clock.now();
-                    if deadline <= *now {
+                    now = engine.clock.now();
+                    if deadline <= now {
                         continue;
                     }
                 }
                 AfterStart::Cancelled => {}
             }
-            self.refile(ticket);
+            self.notify(engine.reinsert(entry));
             return Ran::No;
         };
-        let (ran, rearmed) = enter(self, Role::Run(&ticket), || match ticket.kind().recurs() {
-            true => self.run_recurring(claim, deadline, panics),
-            false => (self.run_once(claim, deadline, panics), None),
+        let run = Run {
+            deadline,
+            started: now,
+        };
+        let (ran, rearmed) = enter(engine, Role::Run(&entry), || match entry.kind().recurs() {
+            true => self.run_recurring(guard, run, limit),
+            false => (self.run_once(guard, run), None),
         });
         match rearmed {
-            Some(ended) => self.route(ticket, ended),
-            None => self.leave(Some(&ticket)),
+            Some(ended) => self.requeue(entry, ended),
+            None => engine.leave(engine.scopes_of(&entry), Some(&entry)),
         }
         ran
     }
 
+    fn notify(self, notify: Notify) {
+        if self.kind != RunnerKind::Worker {
+            self.engine.notify(notify);
+        }
+    }
+
+    /// Sends a task that goes on to the end of the run queue if it is due, and otherwise to the wheel.
+    fn requeue(self, entry: Entry, now: Nanos) {
+        match entry.state().deadline() {
+            Some(deadline) if deadline <= now => {
+                let task = TaskRef::clone(&entry);
+                self.engine.enqueue(entry, Some(&task), now);
+            }
+            _ => self.notify(self.engine.reinsert(entry)),
+        }
+    }
+
+    #[cold]
+    fn expire(self, guard: RunGuard<'_>) -> Ran {
+        self.engine.scopes_of(guard.task()).count(Event::Expired);
+        self.engine.record_cancel(guard.task(), Ending::Expired);
+        self.engine.clean_up(guard);
+        Ran::Expired
+    }
+
     #[inline]
-    fn run_once(&self, mut claim: Claim<'_>, deadline: Nanos, panics: Panics) -> Ran {
-        self.ledger.return_unit(claim.task().unit());
-        // Only the hooks can ask how late a one-shot is.
-        let observed = self.hooks.around_task.is_set() || self.hooks.on_panic.is_set();
-        let started = if observed { self.clock.now() } else { deadline };
-        let (outcome, ran) = self.perform(&mut claim, Run { deadline, started }, panics);
-        self.end_run(claim, outcome);
+    fn return_unit(self, task: &TaskRef) {
+        if let Some(shard) = task.charged_to() {
+            (self.engine.scopes_of(task)).for_each(move |scope| scope.counts.return_unit(shard));
+        }
+    }
+
+    #[inline]
+    fn run_once(self, mut guard: RunGuard<'_>, run: Run) -> Ran {
+        self.return_unit(guard.task());
+        self.engine.offer_room(self.engine.scopes_of(guard.task()));
+        let (outcome, ran) = self.call(&mut guard, run);
+        self.end(guard, outcome);
         ran
     }
 
     /// Also returns the time at which the run ended, if the task waits again.
     fn run_recurring(
-        &self,
-        mut claim: Claim<'_>,
-        deadline: Nanos,
-        panics: Panics,
+        self,
+        mut guard: RunGuard<'_>,
+        run: Run,
+        limit: Option<Duration>,
     ) -> (Ran, Option<Nanos>) {
-        let (task, started) = (claim.task(), self.clock.now());
-        let run = Run { deadline, started };
-        let excluded =
-            self.phase() != Phase::Running && !self.keeps(task.kind(), deadline, started);
-        let (mut outcome, ran) = match excluded {
-            true => (None, Ran::No),
-            false => self.perform(&mut claim, run, panics),
+        let (engine, task) = (self.engine, guard.task());
+        let scopes = engine.scopes_of(task);
+        let is_shut_down = || scopes.phase() != Phase::Running;
+        let exceeded = limit.filter(|&limit| run.deadline < run.started.before(limit));
+        let (mut outcome, mut ran, mut ended) = (None, Ran::No, run.started);
+        let next = if is_shut_down()
+            && engine.verdict_on(task, run.deadline, run.started) == Verdict::Cancel
+        {
+            None
+        } else if let Some(limit) = exceeded {
+            let lost = guard.with_body(|body| body.lose(run, limit));
+            scopes.for_each(|scope| scope.counts.count_many(Event::Expired, lost.runs));
+            ran = Ran::Expired;
+            Some(lost.next)
+        } else {
+            (outcome, ran) = self.call(&mut guard, run);
+            ended = engine.clock.now();
+            let goes_on = match &outcome {
+                None => true,
+                Some(Ok(called)) => *called == Called::Again,
+                Some(Err(_)) => guard.with_body(|body| body.survives_panic()),
+            };
+            goes_on.then(
+                || match guard.with_body(|body| body.next_deadline(run, ended)) {
+                    // After a shutdown a `Timer` cannot be armed, even by itself.
+                    _ if task.kind() == Kind::Timer && is_shut_down() => Nanos::UNARMED,
+                    next => next,
+                },
+            )
         };
-        let goes_on = match outcome {
-            None => !excluded,
-            Some(Ok(progress)) => progress == Progress::Again,
-            Some(Err(_)) => claim.with_body(|body| body.survives_panic()),
-        };
-        if goes_on {
+        if let Some(next) = next {
             outcome = None;
-            let ended = self.clock.now();
-            let next = claim.with_body(|body| body.next_deadline(run, ended));
-            match claim.rearm(next) {
+            match guard.rearm(next) {
                 Ok(()) => return (ran, Some(ended)),
-                Err(cancelled) => claim = cancelled,
+                Err(cancelled) => guard = cancelled,
             }
-        } else if claim.close() == Stop::Requested {
+        } else if guard.close() == Stop::Requested {
             outcome = None;
         }
-        self.ledger.return_unit(task.unit());
-        self.end_run(claim, outcome);
+        self.return_unit(task);
+        self.end(guard, outcome);
         (ran, None)
     }
 
     /// Calls the task through its hooks, and counts the run.
     #[inline]
-    fn perform(&self, claim: &mut Claim<'_>, run: Run, panics: Panics) -> (Outcome, Ran) {
-        let task = claim.task();
-        let info = || TaskInfo {
-            id: task.id(),
-            deadline: self.clock.origin.instant(run.deadline),
-            lateness: run.started.since(run.deadline),
-            is_periodic: task.kind() == Kind::Periodic,
-        };
-        self.ledger.count(Event::RunStarted);
+    fn call(self, guard: &mut RunGuard<'_>, run: Run) -> (Outcome, Ran) {
+        let (engine, task) = (self.engine, guard.task());
+        let (scopes, hooks) = (engine.scopes_of(task), &engine.hooks);
+        let info = || TaskInfo::new(task, run, engine.clock.origin);
+        scopes.count(Event::RunStarted);
+        engine.begin_run(self.slot, task, run);
         let mut outcome = None;
-        let mut call = || match outcome.insert(catch(|| claim.with_body(|body| body.call(run)))) {
-            Ok(_) => TaskStatus::Completed,
-            Err(_) => TaskStatus::Panicked,
-        };
-        if self.hooks.around_task.is_set() {
+        let mut call =
+            || match outcome.insert(catch(|| guard.with_body(|body| body.call(task.id(), run)))) {
+                Ok(_) => TaskStatus::Completed,
+                Err(_) => TaskStatus::Panicked,
+            };
+        if hooks.around_task.is_set() {
             let (info, call) = (info(), &mut call);
-            (self.hooks.around_task).with(|around| around(hooks::Task { info, call }));
+            (hooks.around_task).with(|around| around(hooks::Task { info, call }));
         } else {
             call();
         }
         let (event, ran) = match &mut outcome {
             None => (Event::RunSkipped, Ran::Yes),
             Some(Ok(_)) => (Event::Completed, Ran::Yes),
-            Some(Err(payload)) => (Event::Panicked, self.report(&info(), payload, panics)),
+            Some(Err(payload)) => (Event::Panicked, self.report(&info(), payload)),
         };
-        self.ledger.count(event);
+        self.slot.end_run();
+        scopes.count(event);
         (outcome, ran)
     }
 
     #[cold]
-    fn report(&self, info: &TaskInfo, payload: &mut Payload, panics: Panics) -> Ran {
-        trace::panicked(info.id, payload);
-        let reported = self.hooks.on_panic.with(|hook| hook(info, payload.get()));
-        if reported.is_none() && panics == Panics::PassOn {
-            return Ran::Panicking(std::mem::replace(payload, payload.imitate()));
+    fn report(self, info: &TaskInfo, payload: &mut Payload) -> Ran {
+        let reported = (self.engine.hooks.on_panic).with(|hook| hook(info, payload.get()));
+        if reported.is_none() && self.kind == RunnerKind::Simulation {
+            return Ran::Panicking(mem::replace(payload, payload.imitate()));
         }
         Ran::Yes
     }
 
     /// Ends a task after its last run. With no outcome, it ends as cancelled.
     #[inline]
-    fn end_run(&self, claim: Claim<'_>, outcome: Outcome) {
-        let task = claim.task();
+    fn end(self, guard: RunGuard<'_>, outcome: Outcome) {
+        let task = guard.task();
         let ending = match outcome {
             Some(Ok(_)) => {
-                claim.publish_output();
+                guard.publish_output();
                 Ending::Completed
             }
             Some(Err(payload)) => {
-                claim.clear();
-                *lock(&task.annex().panic) = Some(payload);
+                guard.clear();
+                *lock(&task.trailer().panic) = Some(payload);
                 Ending::Panicked
             }
             None => {
-                claim.clear();
-                self.ledger.count(Event::Cancelled);
+                guard.clear();
+                self.engine.scopes_of(task).count(Event::Cancelled);
                 Ending::Cancelled
             }
         };
         task.state().end(ending);
+    }
+}
+
+impl Engine {
+    /// Wakes an async timer that has left the run queue, and returns whether it was still due.
+    pub(crate) fn wake_sleep(&self, entry: Entry, now: Nanos) -> bool {
+        let AfterStart::Run(guard, _) = entry.start(now, Nanos::ZERO) else {
+            self.notify(self.reinsert(entry));
+            return false;
+        };
+        self.scopes_of(&entry).count(Event::SleepEnded);
+        entry.state().end(Ending::Completed);
+        self.clean_up(guard);
+        true
+    }
+
+    /// For a pool's thread: wakes the async timers that have been released.
+    pub(crate) fn wake_sleeps(&self) {
+        // Only a poll adds to them, and each poll is followed by a call of this.
+        let now = self.clock.now();
+        while let Some(entry) = self.queue.pop(super::queue::Lane::Wakers) {
+            let now = if entry.state().deadline() > Some(now) {
+                self.clock.now()
+            } else {
+                now
+            };
+            self.wake_sleep(entry, now);
+        }
     }
 }

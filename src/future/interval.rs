@@ -72,7 +72,7 @@ impl Interval {
         let tick = self.sleep.deadline();
         let run = Run {
             deadline: self.plan.deadline(),
-            started: self.sleep.home.engine.clock.now(),
+            started: self.sleep.now(),
         };
         self.sleep.reset_to(self.plan.advance(run, run.started));
         Poll::Ready(Ok(tick))

@@ -1,21 +1,25 @@
 //! An async timer: a one-shot task whose closure is a waker.
 //!
-//! The waker in a task never changes. A poll with another one cancels the task and files a new one,
+//! The waker in a task never changes. A poll with another one cancels the task and makes a new one,
 //! so every race with firing is the race between `cancel` and `start`, which one CAS settles.
 
+use std::cmp::Ordering;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{fmt, ptr};
 
-use crate::clock::{Nanos, When};
-use crate::engine::{Home, HomeRef, Moved, Phase};
+use crate::clock::{Nanos, Origin, When};
+use crate::engine::{CachedRef, Moved, Phase, RawJoinHandle, ShardRef};
 use crate::error::RejectReason;
 use crate::handle::Handle;
-use crate::task::{Alarm, Ending, Joiner, Label, Replace, TaskId, Ticket};
+use crate::task::{Ending, Replace, WakerJob};
 
 /// The first poll of a sleep this long spares a look at the clock, which is a quarter of its cost.
 const DISTANT: Duration = Duration::from_secs(1);
+/// A sleep that is reset to deadlines which have passed, as a late `Interval`'s is, yields after this
+/// many. Otherwise a loop on it would starve every other future on its thread.
+const MAX_STREAK: u8 = 32;
 
 impl Handle {
     /// A future that is ready `delay` from now. It works on any async runtime.
@@ -39,7 +43,7 @@ impl Handle {
         let clock = &self.engine().clock;
         let mut sleep = self.sleep_to(clock.deadline(When::After(delay)));
         if delay >= DISTANT && clock.is_real() {
-            sleep.progress = Progress::Distant;
+            sleep.state = State::Distant;
         }
         sleep
     }
@@ -63,11 +67,12 @@ impl Handle {
     }
 
     #[inline]
-    pub(super) fn sleep_to(&self, deadline: Nanos) -> Sleep {
+    pub(crate) fn sleep_to(&self, deadline: Nanos) -> Sleep {
         Sleep {
-            home: HomeRef::new(self.home()),
+            shard_ref: CachedRef::new(self.shard_ref()),
+            streak: 0,
             deadline,
-            progress: Progress::Unfiled,
+            state: State::Unregistered,
         }
     }
 }
@@ -83,11 +88,11 @@ impl WakerId {
     }
 }
 
-enum Progress {
-    Unfiled,
-    /// Not filed, and far from due when it was made.
+enum State {
+    Unregistered,
+    /// Not registered, and far from due when it was made.
     Distant,
-    Filed(Joiner<()>, WakerId),
+    Registered(RawJoinHandle<()>, WakerId),
     Over(Result<(), RejectReason>),
 }
 
@@ -99,15 +104,17 @@ enum Progress {
 /// Polling, resetting and dropping it are [lock-free](Handle#blocking).
 #[must_use = "futures do nothing unless they are polled"]
 pub struct Sleep {
-    pub(super) home: HomeRef,
+    shard_ref: CachedRef,
     deadline: Nanos,
-    progress: Progress,
+    state: State,
+    /// How many deadlines in a row it has met without being pending.
+    streak: u8,
 }
 
 impl Sleep {
     /// When it is ready.
     pub fn deadline(&self) -> Instant {
-        self.home.engine.clock.origin.instant(self.deadline)
+        self.origin().instant(self.deadline)
     }
 
     /// Changes the deadline. A task that is waiting is woken then, without another poll, and a
@@ -130,56 +137,73 @@ impl Sleep {
     /// ```
     #[inline]
     pub fn reset(&mut self, deadline: Instant) {
-        self.reset_to(self.home.engine.clock.origin.nanos(deadline));
+        self.reset_to(self.origin().nanos(deadline));
     }
 
     #[inline]
-    pub(super) fn reset_to(&mut self, deadline: Nanos) {
+    pub(crate) fn reset_to(&mut self, deadline: Nanos) {
         self.deadline = deadline;
-        let moved = match &self.progress {
-            Progress::Filed(alarm, _) => self.home.engine.reschedule(alarm, deadline, Replace::Any),
+        let moved = match &self.state {
+            State::Registered(task, _) => {
+                self.shard_ref
+                    .engine
+                    .reschedule(task, deadline, Replace::Any)
+            }
             _ => Moved::TooLate,
         };
         // If it has fired, its task has been woken, and will poll again.
         if moved == Moved::TooLate {
-            self.progress = Progress::Unfiled;
+            self.state = State::Unregistered;
         }
     }
 
     #[inline]
-    fn unfile(&mut self, progress: Progress) {
-        if let Progress::Filed(alarm, _) = std::mem::replace(&mut self.progress, progress) {
-            self.home.engine.cancel_alarm(&alarm);
+    fn unregister(&mut self, state: State) {
+        if let State::Registered(task, _) = std::mem::replace(&mut self.state, state) {
+            self.shard_ref.cancel_sleep(&task);
         }
     }
 
     #[inline]
-    fn file(&mut self, waker: &Waker) {
+    fn register(&mut self, waker: &Waker) {
         let waker = waker.clone();
         let id = WakerId::of(&waker);
-        let label = Label {
-            id: TaskId::next(),
-            deadline: self.deadline,
-            unit: None,
-        };
-        let (ticket, alarm) = Ticket::joinable(Alarm(waker), label, HomeRef::NONE);
-        let Home { engine, shard } = &*self.home;
-        engine.file_new(*shard, ticket, &alarm, self.deadline);
-        self.unfile(Progress::Filed(alarm, id));
+        let task = ShardRef::start_sleep(&self.shard_ref, WakerJob(waker), self.deadline);
+        self.unregister(State::Registered(task, id));
     }
 
     #[inline]
     fn result(&self) -> Option<Result<(), RejectReason>> {
-        let engine = &self.home.engine;
-        match &self.progress {
-            Progress::Over(result) => Some(*result),
-            Progress::Filed(alarm, _) if alarm.state().ending() == Some(Ending::Completed) => {
+        match &self.state {
+            State::Over(result) => Some(*result),
+            State::Registered(task, _) if task.state().ending() == Some(Ending::Completed) => {
                 Some(Ok(()))
             }
-            _ if engine.phase() != Phase::Running => Some(Err(RejectReason::Shutdown)),
-            Progress::Distant => None,
-            _ => (self.deadline <= engine.clock.now()).then_some(Ok(())),
+            _ if self.shard_ref.scopes().phase() != Phase::Running => {
+                Some(Err(RejectReason::Shutdown))
+            }
+            State::Distant => None,
+            _ => self.is_due_in_turn().then_some(Ok(())),
         }
+    }
+
+    /// Whether the deadline has come, and the host has no task to run that was due before it.
+    fn is_due_in_turn(&self) -> bool {
+        let (engine, now) = (&self.shard_ref.engine, self.now());
+        // A real clock is always past a deadline that has come, even that of a sleep of no length.
+        let may_be_overdue = matches!(self.state, State::Registered(..)) || !engine.clock.is_real();
+        match self.deadline.cmp(&now) {
+            Ordering::Less if may_be_overdue => !engine.may_have_task_before(self.deadline),
+            order => order.is_le(),
+        }
+    }
+
+    pub(crate) fn now(&self) -> Nanos {
+        self.shard_ref.engine.clock.now()
+    }
+
+    pub(crate) fn origin(&self) -> Origin {
+        self.shard_ref.engine.clock.origin
     }
 }
 
@@ -188,22 +212,31 @@ impl Future for Sleep {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if let Some(result) = self.result() {
-            self.unfile(Progress::Over(result));
-            return Poll::Ready(result);
+        let Some(result) = self.result() else {
+            self.streak = 0;
+            match &self.state {
+                State::Registered(_, id) if *id == WakerId::of(cx.waker()) => {}
+                _ => self.register(cx.waker()),
+            }
+            return Poll::Pending;
+        };
+        if result.is_ok() && !matches!(self.state, State::Over(_)) {
+            if self.streak == MAX_STREAK {
+                self.streak = 0;
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            self.streak += 1;
         }
-        match &self.progress {
-            Progress::Filed(_, id) if *id == WakerId::of(cx.waker()) => {}
-            _ => self.file(cx.waker()),
-        }
-        Poll::Pending
+        self.unregister(State::Over(result));
+        Poll::Ready(result)
     }
 }
 
 impl Drop for Sleep {
     #[inline]
     fn drop(&mut self) {
-        self.unfile(Progress::Unfiled);
+        self.unregister(State::Unregistered);
     }
 }
 

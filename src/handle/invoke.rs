@@ -1,4 +1,4 @@
-//! Runs a group of closures, and waits for all of them or for the first to succeed.
+//! Runs several closures, and waits for all of them or for the first to succeed.
 
 use std::sync::{Arc, mpsc};
 use std::task::Wake;
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{CancelGuard, Handle};
 use crate::clock::When;
-use crate::engine::Manner;
+use crate::engine::{SubmitMode, Threads};
 use crate::error::{InvokeAnyError, JoinError};
 
 /// A limit in real time.
@@ -19,7 +19,9 @@ impl Limit {
     }
 
     fn left(self) -> Duration {
-        self.0.map_or(Duration::MAX, |limit| limit - Instant::now())
+        self.0.map_or(Duration::MAX, |limit| {
+            limit.saturating_duration_since(Instant::now())
+        })
     }
 }
 
@@ -167,11 +169,11 @@ impl Handle {
         if limit.left().is_zero() {
             return Err(JoinError::cancelled());
         }
-        let manner = match self.engine().pool() {
-            Some(_) => Manner::Immediate,
-            None => Manner::Inline,
+        let mode = match self.engine().settings.threads {
+            Threads::Own => SubmitMode::Immediate,
+            Threads::Borrowed => SubmitMode::Inline,
         };
-        match self.one_shot(manner, When::NOW, f) {
+        match self.one_shot(mode, When::NOW, f) {
             Ok(task) => Ok(task.cancel_on_drop()),
             Err(rejected) => Err(JoinError::rejected(rejected.reason())),
         }

@@ -1,20 +1,24 @@
-//! The handle, and the calls on it that concern the scheduler as a whole.
+//! What applications hold. This file has the calls that concern a scheduler or a group as a whole.
 
+mod derived;
+mod group;
 mod invoke;
+mod reserve;
 mod submit;
 mod task_handle;
 mod timer;
 
-pub use self::task_handle::{CancelGuard, TaskControl, TaskHandle};
-pub use self::timer::Timer;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use crate::engine::counts::Metrics;
-use crate::engine::{Engine, Home, Phase, Unstarted};
+pub use self::group::{Group, Terminated};
+pub use self::reserve::{Permit, Reserve};
+pub use self::task_handle::{CancelGuard, TaskControl, TaskHandle};
+pub use self::timer::Timer;
+use crate::engine::{Engine, Metrics, Phase, Profile, Scopes, ShardRef, TaskSnapshot, Unstarted};
 use crate::error::ConfigError;
 use crate::pool::check_workers;
-use crate::util::shard::{ShardCount, Sharded};
+use crate::util::shard::ShardCount;
 use crate::util::sync::Arc;
 
 /// Submits tasks to a [`Scheduler`](crate::Scheduler), a [`Driver`](crate::Driver) or a
@@ -22,17 +26,22 @@ use crate::util::sync::Arc;
 ///
 /// It is cheap to clone and keeps no thread alive. Once its host is gone it refuses new tasks.
 ///
+/// On the handle of a [`Group`], the methods for shutdown, termination, metrics and listing tasks
+/// concern that group alone.
+///
 /// # Blocking
 ///
 /// The methods that wait for tasks are [`invoke_all`](Self::invoke_all),
-/// [`invoke_any`](Self::invoke_any) and [`await_termination`](Self::await_termination). The others
+/// [`invoke_any`](Self::invoke_any), [`reserve_blocking`](Self::reserve_blocking) and
+/// [`await_termination`](Self::await_termination). The others
 /// say whether they take a lock. Those that only make a future, or read the clock, the counts or
 /// the state, take none.
 ///
 /// Where this crate calls an operation *lock-free*, the scheduler's part of it takes no lock and
 /// waits for no other thread. It may still call the allocator, or your code: a destructor, a waker
 /// or a hook. A submission may also start a worker on demand, or apply a full scheduler's
-/// [policy](crate::WhenFull), and both of those can block.
+/// [policy](crate::WhenFull), and both of those can block. A task of a [`Group`] takes that group's
+/// lock, and freeing capacity takes a lock while anyone [waits for it](Self::reserve).
 ///
 /// # Examples
 ///
@@ -50,35 +59,36 @@ use crate::util::sync::Arc;
 /// ```
 #[derive(Clone)]
 pub struct Handle {
-    shared: Arc<Shared>,
-}
-
-struct Shared {
-    engine: Arc<Engine>,
-    homes: Sharded<Arc<Home>>,
+    /// One for each shard, all alike.
+    refs: std::sync::Arc<[Arc<ShardRef>]>,
 }
 
 impl Handle {
-    pub(crate) fn new(engine: Engine, shards: ShardCount) -> Self {
-        let engine = Arc::new(engine);
-        let home = |shard| {
-            let engine = engine.clone();
-            Arc::new(Home { engine, shard })
-        };
-        let homes = Sharded::new(shards, home);
+    pub(crate) fn new(engine: &Arc<Engine>, profile: Profile) -> Self {
+        // A group's tasks share its lock, so more references would only make it larger.
+        let shards = profile
+            .group
+            .as_ref()
+            .map_or(engine.settings.shards, |_| ShardCount::ONE);
+        let shard_ref = |_| Arc::new(ShardRef::new(engine.clone(), profile.clone()));
         Self {
-            shared: Arc::new(Shared { engine, homes }),
+            refs: shards.all().map(shard_ref).collect(),
         }
     }
 
+    /// The calling thread's reference to the engine.
     #[inline]
-    pub(crate) fn home(&self) -> &Arc<Home> {
-        self.shared.homes.local()
+    pub(crate) fn shard_ref(&self) -> &Arc<ShardRef> {
+        &self.refs[ShardCount::of(&self.refs).current().index()]
     }
 
     #[inline]
     pub(crate) fn engine(&self) -> &Arc<Engine> {
-        &self.shared.engine
+        &self.refs[0].engine
+    }
+
+    fn scopes(&self) -> Scopes<'_> {
+        self.refs[0].scopes()
     }
 
     /// The time on this scheduler's clock, which on a [`Simulation`](crate::Simulation) is virtual.
@@ -124,7 +134,29 @@ impl Handle {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn metrics(&self) -> Metrics {
-        self.engine().metrics()
+        self.engine().metrics(self.scopes().innermost())
+    }
+
+    /// Lists the tasks and armed [`Timer`]s that are running or waiting: the running ones first,
+    /// and then by deadline. It changes nothing, and is exact when no other call is in flight.
+    ///
+    /// It is for diagnosis. It takes locks, and on a scheduler's handle no deadline is kept while it
+    /// looks at every waiting task. On a group's handle it looks at that group's tasks only.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// let task = sim.named("flush").schedule(Duration::from_secs(1), || ())?;
+    /// sim.stall(Duration::from_secs(3));
+    /// let line = format!("task {} \"flush\" (Normal) pending, 2s overdue", task.id());
+    /// assert_eq!(sim.tasks()[0].to_string(), line);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn tasks(&self) -> Vec<TaskSnapshot> {
+        self.engine().tasks(self.scopes())
     }
 
     /// Changes the number of workers. Surplus ones leave once they have finished their task.
@@ -148,10 +180,7 @@ impl Handle {
     /// ```
     pub fn set_workers(&self, n: usize) -> Result<(), ConfigError> {
         check_workers(n)?;
-        let engine = self.engine();
-        engine
-            .pool()
-            .map_or(Ok(()), |pool| pool.set_workers(engine, n))
+        self.engine().host.set_workers(self.engine(), n)
     }
 
     /// Refuses new tasks, and waits for none.
@@ -176,7 +205,7 @@ impl Handle {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn shutdown(&self) {
-        self.engine().shut_down(Phase::Draining);
+        self.engine().shut_down(self.scopes(), Phase::Draining);
     }
 
     /// Refuses new tasks, and takes out every task that has not started.
@@ -204,7 +233,7 @@ impl Handle {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn shutdown_now(&self) -> Vec<Unstarted> {
-        self.engine().stop_and_return()
+        self.engine().stop_and_return(self.scopes())
     }
 
     /// Waits up to `timeout` of real time until the scheduler has been shut down and every task has
@@ -225,25 +254,25 @@ impl Handle {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn await_termination(&self, timeout: Duration) -> bool {
-        self.engine().await_termination(timeout)
+        (self.engine()).await_termination(self.scopes().innermost(), timeout)
     }
 
     /// Whether the scheduler refuses new tasks.
     pub fn is_shutdown(&self) -> bool {
-        self.engine().is_shutdown()
+        self.scopes().is_shutdown()
     }
 
     /// Whether the scheduler has been shut down, every task has ended and
     /// [`on_terminated`](crate::Builder::on_terminated) has run.
     pub fn is_terminated(&self) -> bool {
-        self.engine().phase() == Phase::Terminated
+        self.scopes().innermost().phase() == Phase::Terminated
     }
 }
 
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Handle")
-            .field("phase", &self.engine().phase())
+            .field("phase", &self.scopes().innermost().phase())
             .field("metrics", &self.metrics())
             .finish()
     }

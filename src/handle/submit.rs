@@ -5,16 +5,19 @@ use std::time::{Duration, Instant};
 
 use super::{Handle, TaskHandle, Timer};
 use crate::clock::{Nanos, When};
-use crate::engine::{HomeRef, Manner};
+use crate::engine::{RawJoinHandle, ShardRef, SubmitMode};
 use crate::error::{RejectReason, Rejected};
 use crate::repeat::{Repeat, RunContext};
-use crate::task::{Job, Joiner, Once, Periodic, Reusable, Ticket};
+use crate::task::{Job, Once, Periodic, SelfArming, TimerJob};
+use crate::util::trace::Spans;
 
 impl Handle {
     /// Runs `f` as soon as a worker is free, with no handle to it.
     ///
     /// It never waits for room, but it is not lock-free: the workers' queue can make it wait briefly
-    /// for another thread. Under [`CallerRuns`](crate::WhenFull::CallerRuns) it may run `f` itself.
+    /// for another thread, and waking a worker may lock a mutex.
+    ///
+    /// Under [`CallerRuns`](crate::WhenFull::CallerRuns) it may run `f` itself.
     ///
     /// # Errors
     ///
@@ -37,12 +40,14 @@ impl Handle {
     where
         F: FnOnce() + Send + 'static,
     {
-        let home = self.home();
-        let now = home.engine.clock.now();
-        match home.admit(Manner::Immediate, now, now) {
+        let shard_ref = self.shard_ref();
+        let (now, spans) = (
+            shard_ref.engine.clock.now(),
+            shard_ref.engine.settings.spans,
+        );
+        match ShardRef::admit(shard_ref, SubmitMode::Immediate, now, now) {
             Ok(admission) => {
-                let ticket = Ticket::detached(Once::new(f), admission.label);
-                home.launch(admission, ticket, None);
+                admission.launch_detached(Once::new(f, spans));
                 Ok(())
             }
             Err(reason) => Err(Rejected::new(reason, f)),
@@ -70,7 +75,7 @@ impl Handle {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        self.one_shot(Manner::Immediate, When::NOW, f)
+        self.one_shot(SubmitMode::Immediate, When::NOW, f)
     }
 
     /// Runs `f` after `delay`. With a delay above zero this is [lock-free](Self#blocking), and O(1).
@@ -99,7 +104,7 @@ impl Handle {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        self.one_shot(Manner::Scheduled, When::After(delay), f)
+        self.one_shot(SubmitMode::Scheduled, When::After(delay), f)
     }
 
     /// Runs `f` at `deadline`, or as soon as a worker is free if that has passed.
@@ -127,7 +132,7 @@ impl Handle {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        self.one_shot(Manner::Scheduled, When::At(deadline), f)
+        self.one_shot(SubmitMode::Scheduled, When::At(deadline), f)
     }
 
     /// Runs `f` after `initial`, and then each `period` from the previous deadline.
@@ -282,20 +287,55 @@ impl Handle {
     where
         F: FnMut() + Send + 'static,
     {
-        let made = self.joinable(
-            Manner::Reusable,
-            Nanos::UNARMED,
-            Nanos::ZERO,
-            f,
-            Reusable::new,
-        );
-        made.map(|joiner| Timer::new(joiner.clone()))
+        self.unarmed(f, TimerJob::new)
+    }
+
+    /// Makes an unarmed [`Timer`] whose closure can arm it again, with
+    /// [`next_in`](RunContext::next_in) or [`next_at`](RunContext::next_at).
+    ///
+    /// An `arm` or a `disarm` during the run wins over those, and a shutdown or a panic voids them.
+    ///
+    /// # Errors
+    ///
+    /// As for [`execute`](Self::execute).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// let second = Duration::from_secs(1);
+    /// let retransmit = sim.timer_with(move |run| {
+    ///     if run.index() < 2 {
+    ///         run.next_in(second * 2);
+    ///     }
+    /// })?;
+    /// retransmit.arm(second);
+    /// assert_eq!(sim.advance(second * 60), 3); // at 1, 3 and 5 s
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn timer_with<F>(&self, f: F) -> Result<Timer, Rejected<F>>
+    where
+        F: FnMut(&mut RunContext) + Send + 'static,
+    {
+        let origin = self.engine().clock.origin;
+        self.unarmed(f, |f, spans| SelfArming::new(f, origin, spans))
+    }
+
+    fn unarmed<F, J: Job>(
+        &self,
+        f: F,
+        job: impl FnOnce(F, Spans) -> J,
+    ) -> Result<Timer, Rejected<F>> {
+        let made = self.joinable(SubmitMode::Timer, Nanos::UNARMED, Nanos::ZERO, f, job);
+        made.map(|handle| Timer::new(handle.clone()))
     }
 
     #[inline]
     pub(super) fn one_shot<F, T>(
         &self,
-        manner: Manner,
+        mode: SubmitMode,
         when: When,
         f: F,
     ) -> Result<TaskHandle<T>, Rejected<F>>
@@ -306,7 +346,7 @@ impl Handle {
         let clock = &self.engine().clock;
         let now = clock.now();
         let deadline = when.deadline(clock.origin, now);
-        (self.joinable(manner, deadline, now, f, Once::new)).map(TaskHandle::new)
+        (self.joinable(mode, deadline, now, f, Once::new)).map(TaskHandle::new)
     }
 
     fn plain_periodic<F>(&self, repeat: Repeat, f: F) -> Result<TaskHandle<()>, Rejected<F>>
@@ -334,32 +374,30 @@ impl Handle {
     {
         let engine = self.engine();
         if repeat.has_zero_period() {
-            return Err(Rejected::new(engine.reject(RejectReason::ZeroPeriod), f));
+            return Err(Rejected::new(
+                self.shard_ref().reject(RejectReason::ZeroPeriod),
+                f,
+            ));
         }
         let now = engine.clock.now();
         let plan = engine.plan(repeat, now);
         let first = plan.deadline();
-        let job = |f| Periodic::new(adapt(f), plan);
-        (self.joinable(Manner::Scheduled, first, now, f, job)).map(TaskHandle::new)
+        let job = |f, spans| Periodic::new(adapt(f), plan, spans);
+        (self.joinable(SubmitMode::Scheduled, first, now, f, job)).map(TaskHandle::new)
     }
 
     #[inline]
     fn joinable<F, J: Job>(
         &self,
-        manner: Manner,
+        mode: SubmitMode,
         deadline: Nanos,
         now: Nanos,
         f: F,
-        job: impl FnOnce(F) -> J,
-    ) -> Result<Joiner<J::Output>, Rejected<F>> {
-        let home = self.home();
-        match home.admit(manner, deadline, now) {
-            Ok(admission) => {
-                let (ticket, joiner) =
-                    Ticket::joinable(job(f), admission.label, HomeRef::new(home));
-                home.launch(admission, ticket, Some(&joiner));
-                Ok(joiner)
-            }
+        job: impl FnOnce(F, Spans) -> J,
+    ) -> Result<RawJoinHandle<J::Output>, Rejected<F>> {
+        let shard_ref = self.shard_ref();
+        match ShardRef::admit(shard_ref, mode, deadline, now) {
+            Ok(admission) => Ok(admission.launch(job(f, shard_ref.engine.settings.spans))),
             Err(reason) => Err(Rejected::new(reason, f)),
         }
     }

@@ -7,9 +7,9 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use crate::clock::When;
-use crate::engine::Moved;
+use crate::engine::{Engine, Entry, Moved, RawJoinHandle, TaskRef};
 use crate::error::JoinError;
-use crate::task::{Ending, Joiner, Replace, Task, TaskId, TaskStatus, Ticket, WaiterKey};
+use crate::task::{Ending, Replace, TaskId, TaskStatus, WaiterKey};
 use crate::util::sync::lock;
 
 /// The methods that a [`TaskHandle`] and a [`TaskControl`] both have.
@@ -29,10 +29,7 @@ macro_rules! control_methods {
         /// It is [lock-free](crate::Handle#blocking), and O(1).
         #[inline]
         pub fn cancel(&self) -> bool {
-            self.task
-                .home()
-                .engine
-                .cancel(&self.task, |ticket| self.dispose(ticket))
+            engine(&self.task).cancel(&self.task, |entry| self.dispose(entry))
         }
 
         /// Moves the next run to `delay` from now, earlier or later. A periodic task starts a new
@@ -53,7 +50,7 @@ macro_rules! control_methods {
         /// The time until the next run is due, while the task is [pending](TaskStatus::Pending).
         pub fn remaining(&self) -> Option<Duration> {
             let deadline = self.task.state().deadline()?;
-            Some(deadline.since(self.task.home().engine.clock.now()))
+            Some(deadline.since(engine(&self.task).clock.now()))
         }
 
         /// Where the task is in its life.
@@ -76,37 +73,45 @@ macro_rules! control_methods {
         /// A way to cancel, move or watch the task, that can be cloned and shared.
         pub fn control(&self) -> TaskControl {
             TaskControl {
-                task: Task::clone(&self.task),
+                task: TaskRef::clone(&self.task),
             }
         }
     };
 }
 
 #[inline]
-pub(super) fn reschedule(task: &Task, when: When, replace: Replace) -> bool {
-    let engine = &task.home().engine;
+pub(super) fn engine(task: &TaskRef) -> &Engine {
+    &task
+        .owner()
+        .expect("a task with a handle has an owner")
+        .engine
+}
+
+#[inline]
+pub(super) fn reschedule(task: &TaskRef, when: When, replace: Replace) -> bool {
+    let engine = engine(task);
     engine.reschedule(task, engine.clock.deadline(when), replace) != Moved::TooLate
 }
 
 #[inline]
-fn is_finished(task: &Task) -> bool {
+fn is_finished(task: &TaskRef) -> bool {
     task.state().ending().is_some()
 }
 
 /// Returns whether the task ended in time, or why it never would have.
-fn wait(task: &Task, timeout: Duration) -> Result<bool, &'static str> {
+fn wait(task: &TaskRef, timeout: Duration) -> Result<bool, &'static str> {
     if is_finished(task) {
         return Ok(true);
     }
     // A task that another thread is cancelling will end whatever this one is in the middle of.
-    let deadlock = task.home().engine.deadlock(task);
+    let deadlock = engine(task).deadlock(task);
     match deadlock.filter(|_| task.state().status() != TaskStatus::Cancelled) {
         Some(cause) => Err(cause),
-        None => Ok(task.annex().waiters.block(timeout, || is_finished(task))),
+        None => Ok(task.trailer().waiters.block(timeout, || is_finished(task))),
     }
 }
 
-fn describe(task: &Task, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+fn describe(task: &TaskRef, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     f.debug_struct(name)
         .field("id", &task.id())
         .field("status", &task.state().status())
@@ -155,20 +160,20 @@ fn describe(task: &Task, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result 
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct TaskHandle<T> {
-    task: Joiner<T>,
+    task: RawJoinHandle<T>,
 }
 
 impl<T> TaskHandle<T> {
     #[inline]
-    pub(super) fn new(task: Joiner<T>) -> Self {
+    pub(super) fn new(task: RawJoinHandle<T>) -> Self {
         Self { task }
     }
 
     control_methods!();
 
     #[inline]
-    fn dispose(&self, ticket: Ticket) {
-        self.task.adopt(ticket);
+    fn dispose(&self, entry: Entry) {
+        self.task.adopt(entry);
     }
 
     /// Makes dropping the handle cancel the task.
@@ -202,18 +207,19 @@ impl<T> TaskHandle<T> {
         Some(match self.task.state().ending()? {
             Ending::Completed => Ok(self.task.take_output().expect(TAKEN)),
             Ending::Panicked => {
-                let payload = lock(&self.task.annex().panic).take();
+                let payload = lock(&self.task.trailer().panic).take();
                 Err(JoinError::panicked(payload.expect(TAKEN)))
             }
             Ending::Cancelled => Err(JoinError::cancelled()),
             Ending::Abandoned => Err(JoinError::abandoned()),
+            Ending::Expired => Err(JoinError::expired()),
         })
     }
 
     /// Sets the waker to call when the task ends. If it has ended, that may happen at once.
     pub(super) fn set_waker(&self, waker: Option<Waker>) {
-        let waiters = &self.task.annex().waiters;
-        waiters.set(WaiterKey::FUTURE, waker, || self.is_finished());
+        let waiters = &self.task.trailer().waiters;
+        waiters.set(WaiterKey::JOIN_HANDLE, waker, || self.is_finished());
     }
 }
 
@@ -231,7 +237,7 @@ impl<T> Future for TaskHandle<T> {
 impl<T> Drop for TaskHandle<T> {
     #[inline]
     fn drop(&mut self) {
-        if self.task.existing_annex().is_some() {
+        if self.task.existing_trailer().is_some() {
             self.set_waker(None);
         }
     }
@@ -259,14 +265,14 @@ impl<T> fmt::Debug for TaskHandle<T> {
 /// ```
 #[derive(Clone)]
 pub struct TaskControl {
-    task: Task,
+    task: TaskRef,
 }
 
 impl TaskControl {
     control_methods!();
 
-    fn dispose(&self, ticket: Ticket) {
-        drop(ticket);
+    fn dispose(&self, entry: Entry) {
+        drop(entry);
     }
 }
 

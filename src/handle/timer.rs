@@ -3,10 +3,10 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use super::task_handle::reschedule;
+use super::task_handle::{engine, reschedule};
 use crate::clock::{Nanos, When};
-use crate::engine::{Moved, Phase};
-use crate::task::{Replace, Task, TaskId};
+use crate::engine::{Moved, Phase, TaskRef};
+use crate::task::{Replace, TaskId};
 
 /// A closure that runs each time that its timer fires: for idle timeouts, heartbeats and debouncing.
 ///
@@ -30,11 +30,11 @@ use crate::task::{Replace, Task, TaskId};
 /// ```
 #[must_use = "dropping a timer disarms it"]
 pub struct Timer {
-    task: Task,
+    task: TaskRef,
 }
 
 impl Timer {
-    pub(super) fn new(task: Task) -> Self {
+    pub(super) fn new(task: TaskRef) -> Self {
         Self { task }
     }
 
@@ -45,7 +45,10 @@ impl Timer {
 
     /// Makes it fire once, `delay` from now, in place of any deadline that it had.
     ///
-    /// Armed during its own run, it fires again afterwards. Returns false only after shutdown.
+    /// Armed during its own run, it fires again afterwards.
+    ///
+    /// Returns false only after shutdown. From then on it moves a timer that is armed, and leaves one
+    /// that is not.
     #[inline]
     pub fn arm(&self, delay: Duration) -> bool {
         self.set(When::After(delay), Replace::Any)
@@ -79,7 +82,11 @@ impl Timer {
 
     #[inline]
     fn set(&self, when: When, replace: Replace) -> bool {
-        self.task.home().engine.phase() == Phase::Running && reschedule(&self.task, when, replace)
+        if engine(&self.task).scopes_of(&self.task).phase() == Phase::Running {
+            return reschedule(&self.task, when, replace);
+        }
+        reschedule(&self.task, when, replace.if_armed());
+        false
     }
 
     /// Disarms it, and returns whether that kept a run from starting. A run in progress goes on.
@@ -98,7 +105,7 @@ impl Timer {
     /// ```
     #[inline]
     pub fn disarm(&self) -> bool {
-        let engine = &self.task.home().engine;
+        let engine = engine(&self.task);
         let moved = engine.reschedule(&self.task, Nanos::UNARMED, Replace::Any);
         matches!(moved, Moved::From(Some(deadline)) if deadline != Nanos::UNARMED)
     }
@@ -106,13 +113,13 @@ impl Timer {
     /// When it fires next, if it is armed.
     pub fn deadline(&self) -> Option<Instant> {
         let deadline = self.task.state().next_deadline()?;
-        (deadline != Nanos::UNARMED).then(|| self.task.home().engine.clock.origin.instant(deadline))
+        (deadline != Nanos::UNARMED).then(|| engine(&self.task).clock.origin.instant(deadline))
     }
 }
 
 impl Drop for Timer {
     fn drop(&mut self) {
-        self.task.home().engine.cancel(&self.task, drop);
+        engine(&self.task).cancel(&self.task, drop);
     }
 }
 

@@ -7,13 +7,24 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use std::{fmt, io, thread};
 
+use super::driver::LoopWaker;
+use super::simulation::Manual;
 use super::{Driver, Scheduler, Simulation};
-use crate::engine::{Engine, Hook, Hooks, Host, Settings, Task, TaskInfo, WhenFull};
-use crate::error::ConfigError;
+use crate::clock::Clock;
+use crate::engine::{
+    Engine, Hook, Hooks, Host, Profile, Settings, Task, TaskInfo, TaskSnapshot, Threads, WhenFull,
+};
+use crate::error::{ConfigError, MAX_WORKERS};
 use crate::handle::Handle;
-use crate::pool::{Factory, MAX_WORKERS, Pool, PoolSettings, ThreadSpec, check_workers};
+use crate::pool::{Factory, Pool, PoolSettings, ThreadSpec, check_workers};
 use crate::util::shard::ShardCount;
-use crate::util::sync::{JoinHandle, Mutex};
+use crate::util::sync::{Arc, JoinHandle, Mutex};
+use crate::util::trace::Spans;
+
+/// Each shard of a wheel that is preallocated takes 0.8 MB, so a small one has no more than this many,
+/// and a large one has a shard for so many tasks.
+const PREALLOCATED_SHARDS: usize = 8;
+const PREALLOCATED_TASKS_PER_SHARD: usize = 4096;
 
 /// Asked once, because it reads several files.
 static CORES: LazyLock<NonZeroUsize> =
@@ -54,7 +65,12 @@ impl Builder {
     pub fn new() -> Self {
         Self {
             settings: Settings {
+                threads: Threads::Own,
+                shards: ShardCount::ONE,
                 capacity: 1 << 24,
+                preallocate: 0,
+                stall_after: None,
+                spans: Spans::Propagate,
                 when_full: WhenFull::default(),
                 run_delayed_after_shutdown: true,
                 run_periodic_after_shutdown: false,
@@ -63,6 +79,7 @@ impl Builder {
             },
             pool: PoolSettings {
                 workers: CORES.get().min(MAX_WORKERS),
+                reserved_workers: 0,
                 name: "tourbillon".to_owned(),
                 stack_size: None,
                 lazy_start: false,
@@ -78,6 +95,29 @@ impl Builder {
     /// Sets the number of workers, from 1 to 4096. The default is the available parallelism.
     pub fn workers(mut self, n: usize) -> Self {
         self.pool.workers = n;
+        self
+    }
+
+    /// Adds `n` threads, at most 4096, that run only [`High`](crate::Priority::High) tasks, so that
+    /// those start on time while all the other workers are stuck. The default is none.
+    ///
+    /// They start in [`build`](Self::build) and stay until the end. The other settings for workers, and
+    /// [`Metrics::workers`](crate::Metrics::workers), leave them out.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::sync::mpsc;
+    /// # use tourbillon::{Priority, Scheduler};
+    /// let pool = Scheduler::builder().workers(1).high_priority_workers(1).build()?;
+    /// let (unblock, blocked) = mpsc::channel::<()>();
+    /// pool.execute(move || _ = blocked.recv())?;
+    /// assert_eq!(pool.with_priority(Priority::High).submit(|| "alive")?.join()?, "alive");
+    /// drop(unblock);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn high_priority_workers(mut self, n: usize) -> Self {
+        self.pool.reserved_workers = n;
         self
     }
 
@@ -152,7 +192,7 @@ impl Builder {
     /// Sets how many tasks may be waiting. The default is `1 << 24`.
     ///
     /// A one-shot counts until it starts, and a periodic task or a [`Timer`](crate::Timer) until it
-    /// ends. No memory is set aside.
+    /// ends. No memory is set aside: [`preallocate`](Self::preallocate) does that.
     ///
     /// # Examples
     ///
@@ -168,6 +208,33 @@ impl Builder {
     /// ```
     pub fn capacity(mut self, pending: usize) -> Self {
         self.settings.capacity = pending;
+        self
+    }
+
+    /// Takes and touches, when the scheduler is built, the memory for `tasks` tasks and async timers
+    /// whose closure and result each fit in 32 bytes. The default is none.
+    ///
+    /// While no more than that exist, scheduling, cancelling, moving and running them and polling a
+    /// [`Sleep`](crate::Sleep) call no allocator, on any thread that has used the scheduler before. A
+    /// task exists until it has ended and its handles are gone. Beyond that, memory grows as usual.
+    /// Waiting for a task, for room or for termination still allocates, as do a panic, a
+    /// [`Group`](crate::Group)'s list of tasks, and a full scheduler's [policy](WhenFull).
+    ///
+    /// It takes about 500 bytes a task, and 6 MB for the wheel's slots on all but a [`Simulation`].
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use tourbillon::{ConfigError, Scheduler};
+    /// let pool = Scheduler::builder().preallocate(10_000).build()?;
+    /// assert_eq!(pool.submit(|| 42)?.join()?, 42);
+    ///
+    /// let refused = Scheduler::builder().preallocate(usize::MAX).build();
+    /// assert!(matches!(refused, Err(ConfigError::OutOfMemory(_))));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn preallocate(mut self, tasks: usize) -> Self {
+        self.settings.preallocate = tasks;
         self
     }
 
@@ -261,7 +328,8 @@ impl Builder {
         self
     }
 
-    /// Passes every run through `f`, which calls [`Task::run`] or skips the run.
+    /// Passes every run through `f`, which calls [`Task::run`] or skips the run. A second call
+    /// replaces the first `f`.
     ///
     /// # Examples
     ///
@@ -308,6 +376,43 @@ impl Builder {
         self
     }
 
+    /// Calls `f` once for each run that has lasted `after`, while it is still running. A run that
+    /// ends at about that time may be missed. Hosts without threads ignore it.
+    ///
+    /// The timer thread calls it, so it works when every worker is stuck, and it should be quick.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::{sync::mpsc, time::Duration};
+    /// # use tourbillon::Scheduler;
+    /// let (report, reports) = mpsc::channel();
+    /// let pool = Scheduler::builder()
+    ///     .on_stall(Duration::from_millis(10), move |task| _ = report.send(task.name()))
+    ///     .build()?;
+    /// let (unblock, blocked) = mpsc::channel::<()>();
+    /// pool.named("upload").execute(move || _ = blocked.recv())?;
+    /// assert_eq!(reports.recv()?, Some("upload"));
+    /// drop(unblock);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn on_stall(
+        mut self,
+        after: Duration,
+        f: impl Fn(&TaskSnapshot) + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.stall_after = Some(after);
+        self.hooks.on_stall = Hook::new(Box::new(f));
+        self
+    }
+
+    /// Sets whether a task runs in the `tracing` span that it was submitted in. By default it does.
+    /// Without the `tracing` feature this does nothing.
+    pub fn propagate_spans(mut self, on: bool) -> Self {
+        self.settings.spans = if on { Spans::Propagate } else { Spans::Ignore };
+        self
+    }
+
     /// Calls `f` once the scheduler is shut down and its last task has ended, on the thread that
     /// brought that about.
     ///
@@ -331,15 +436,22 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// If the number of workers or the capacity is out of range, the thread name holds a NUL, or a
-    /// thread cannot start. No thread is left behind.
+    /// If the number of workers or the capacity is out of range, the thread name holds a NUL, there
+    /// is no memory to preallocate, or a thread cannot start. No thread is left behind.
     pub fn build(mut self) -> Result<Scheduler, ConfigError> {
         check_workers(self.pool.workers)?;
+        check_workers(self.pool.reserved_workers.max(1))?;
         if self.pool.name.contains('\0') {
             return Err(ConfigError::NulInThreadName);
         }
-        let pool = Pool::new(self.pool.clone(), std::mem::take(&mut self.factory));
-        Scheduler::start(self.into_handle(Host::Pool(Box::new(pool)))?)
+        let pool = Arc::new(Pool::new(
+            self.pool.clone(),
+            std::mem::take(&mut self.factory),
+        ));
+        Scheduler::start(
+            self.into_handle(pool.clone(), Clock::real(), Threads::Own)?,
+            pool,
+        )
     }
 
     /// Builds a scheduler with no threads, for an application's own event loop.
@@ -350,7 +462,7 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// If the capacity is zero.
+    /// If the capacity is zero, or there is no memory to preallocate.
     ///
     /// # Examples
     ///
@@ -368,37 +480,48 @@ impl Builder {
         self,
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Result<Driver, ConfigError> {
-        (self.into_handle(Host::Driver(Hook::new(Box::new(wake))))).map(Driver::new)
+        let host = LoopWaker(Hook::new(Box::new(wake)));
+        (self.into_handle(host, Clock::real(), Threads::Borrowed)).map(Driver::new)
     }
 
     /// Builds a scheduler with no threads and a virtual clock, for tests.
     ///
     /// # Errors
     ///
-    /// If the capacity is zero.
+    /// If the capacity is zero, or there is no memory to preallocate.
     pub fn build_simulation(self) -> Result<Simulation, ConfigError> {
-        self.into_handle(Host::Simulation).map(Simulation::around)
+        (self.into_handle(Manual, Clock::simulated(), Threads::Borrowed)).map(Simulation::around)
     }
 
-    fn into_handle(self, host: Host) -> Result<Handle, ConfigError> {
-        let mut settings = self.settings;
+    fn into_handle(
+        self,
+        host: impl Host + 'static,
+        clock: Clock,
+        threads: Threads,
+    ) -> Result<Handle, ConfigError> {
+        let mut settings = Settings {
+            threads,
+            ..self.settings
+        };
         if settings.capacity == 0 {
             return Err(ConfigError::ZeroCapacity);
         }
-        if !matches!(host, Host::Pool(_)) {
-            settings.coalesce = Duration::ZERO;
+        if threads == Threads::Borrowed {
+            (settings.coalesce, settings.stall_after) = (Duration::ZERO, None);
         }
-        // A simulation gives the same jitter in every run, on any thread.
-        let (shards, seed) = match host {
-            Host::Simulation => (ShardCount::ONE, 0),
-            _ => (
-                ShardCount::for_cores(*CORES),
-                RandomState::new().hash_one(()),
-            ),
-        };
-        settings.jitter_seed = self.jitter_seed.unwrap_or(seed);
-        let engine = Engine::new(host, shards, settings, self.hooks);
-        Ok(Handle::new(engine, shards))
+        // A simulation keeps one shard and one seed, so that it is the same in every run.
+        if clock.is_real() {
+            settings.shards = ShardCount::for_cores(*CORES);
+            settings.jitter_seed = RandomState::new().hash_one(());
+        }
+        if settings.preallocate > 0 {
+            let most = PREALLOCATED_SHARDS.max(settings.preallocate / PREALLOCATED_TASKS_PER_SHARD);
+            settings.shards = settings.shards.at_most(most);
+        }
+        settings.jitter_seed = self.jitter_seed.unwrap_or(settings.jitter_seed);
+        let engine = Engine::new(Box::new(host), clock, settings, self.hooks)
+            .map_err(|_| ConfigError::OutOfMemory(settings.preallocate))?;
+        Ok(Handle::new(&Arc::new(engine), Profile::default()))
     }
 }
 

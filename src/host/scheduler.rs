@@ -1,11 +1,14 @@
 //! The host that has its own threads.
 
+use std::fmt;
 use std::time::Duration;
 
 use super::{Builder, owns_handle};
 use crate::engine::Phase;
 use crate::error::ConfigError;
 use crate::handle::Handle;
+use crate::pool::Pool;
+use crate::util::sync::Arc;
 
 /// A pool of workers that run closures now, after a delay or periodically.
 ///
@@ -25,16 +28,10 @@ use crate::handle::Handle;
 /// assert!(waited.join()? >= Duration::from_millis(5));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Debug)]
 pub struct Scheduler {
     handle: Handle,
-    on_drop: Threads,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Threads {
-    Join,
-    Leave,
+    /// The threads that a drop joins.
+    pool: Option<Arc<Pool>>,
 }
 
 owns_handle!(Scheduler);
@@ -54,13 +51,12 @@ impl Scheduler {
         Builder::new()
     }
 
-    pub(super) fn start(handle: Handle) -> Result<Self, ConfigError> {
+    pub(super) fn start(handle: Handle, pool: Arc<Pool>) -> Result<Self, ConfigError> {
         let scheduler = Self {
             handle,
-            on_drop: Threads::Join,
+            pool: Some(pool.clone()),
         };
-        let engine = scheduler.engine();
-        engine.pool().map_or(Ok(()), |pool| pool.start(engine))?;
+        Pool::start(&pool, scheduler.engine())?;
         Ok(scheduler)
     }
 
@@ -85,7 +81,7 @@ impl Scheduler {
         let terminated = self.await_termination(timeout);
         if !terminated {
             self.engine().stop_and_discard();
-            self.on_drop = Threads::Leave;
+            self.pool = None;
         }
         terminated
     }
@@ -94,10 +90,37 @@ impl Scheduler {
 impl Drop for Scheduler {
     fn drop(&mut self) {
         let engine = self.engine();
-        engine.shut_down(Phase::Closing);
-        if self.on_drop == Threads::Join && !engine.is_calling() {
-            engine.await_termination(Duration::MAX);
-            engine.pool().inspect(|pool| pool.join());
+        engine.shut_down(engine.scopes(None), Phase::Closing);
+        if let Some(pool) = self.pool.as_ref().filter(|_| !engine.is_calling()) {
+            self.await_termination(Duration::MAX);
+            pool.join();
         }
+    }
+}
+
+impl fmt::Debug for Scheduler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scheduler")
+            .field("handle", &self.handle)
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An exited thread keeps its stack for as long as its handle is held.
+    #[test]
+    fn the_handles_of_workers_that_have_left_do_not_pile_up() {
+        let builder = Builder::new().workers(1).keep_alive(Duration::ZERO);
+        let scheduler = builder.build().unwrap();
+        for _ in 0..200 {
+            scheduler.submit(|| ()).unwrap().join().unwrap();
+            while scheduler.metrics().workers > 0 {
+                std::thread::yield_now();
+            }
+        }
+        assert!(scheduler.pool.as_ref().unwrap().thread_handles() < 100);
     }
 }

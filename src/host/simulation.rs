@@ -1,19 +1,31 @@
 //! The host with a virtual clock.
 
-use std::ops::ControlFlow::{Break, Continue};
-use std::panic;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
+use std::{fmt, panic};
 
 use super::{Builder, owns_handle};
 use crate::clock::Nanos;
-use crate::engine::queue::Sift;
-use crate::engine::{Engine, Panics, Ran, Role, enter};
+use crate::engine::{Host, Next, Ran, Role, RunSlot, Runner, RunnerKind, Slice, Wanted, enter};
 use crate::handle::Handle;
+use crate::util::sync;
+
+/// A simulation never sleeps, so it has nothing to be told.
+pub(super) struct Manual;
+
+impl Host for Manual {}
+
+/// What a simulation has just done.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Did {
+    RunTask,
+    Expire,
+    Wake,
+}
 
 /// A scheduler for tests: no threads, and a clock that moves only when it is told to.
 ///
@@ -34,9 +46,9 @@ use crate::handle::Handle;
 /// assert_eq!(sim.advance(day * 7), 7);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Debug)]
 pub struct Simulation {
     handle: Handle,
+    slot: sync::Arc<RunSlot>,
 }
 
 owns_handle!(Simulation);
@@ -54,7 +66,8 @@ impl Simulation {
     }
 
     pub(super) fn around(handle: Handle) -> Self {
-        Self { handle }
+        let slot = handle.engine().register_runner();
+        Self { handle, slot }
     }
 
     /// Moves the clock on by `by`, runs what is due up to and including the new time, and returns
@@ -103,7 +116,7 @@ impl Simulation {
         self.run_until(self.engine().clock.origin.nanos(to))
     }
 
-    /// Moves the clock on by `by` and runs nothing, as if the process had been paused.
+    /// Moves the clock on by `by` and runs nothing, as if every worker had been blocked.
     ///
     /// # Examples
     ///
@@ -120,6 +133,7 @@ impl Simulation {
     pub fn stall(&mut self, by: Duration) {
         let clock = &self.engine().clock;
         clock.skip_to(clock.now().after(by));
+        self.release_due();
     }
 
     /// The exact deadline of the task or async timer that is next, if one will ever be due.
@@ -136,11 +150,10 @@ impl Simulation {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn next_deadline(&mut self) -> Option<Instant> {
-        let engine = self.engine();
-        let queued = first_queued(engine);
-        let waiting = engine.turn().next_deadline(engine.clock.now());
+        let queued = self.engine().first_queued();
+        let waiting = self.next_in_wheel();
         let earliest = queued.into_iter().chain(waiting).min()?;
-        Some(engine.clock.origin.instant(earliest))
+        Some(self.engine().clock.origin.instant(earliest))
     }
 
     /// Goes to the next deadline and runs one task, or wakes the async timers that are due there.
@@ -163,14 +176,19 @@ impl Simulation {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn step(&mut self) -> bool {
-        let engine = self.engine();
-        while fire_due(engine) == 0 && !run_next(engine) {
-            match engine.turn().next_deadline(engine.clock.now()) {
-                Some(deadline) => engine.clock.skip_to(deadline),
-                None => return false,
+        loop {
+            match self.do_next(Wanted::Anything) {
+                Some(Did::Wake) => {
+                    while self.do_next(Wanted::LeadingWakers).is_some() {}
+                    return true;
+                }
+                Some(Did::RunTask | Did::Expire) => return true,
+                None => match self.next_in_wheel() {
+                    Some(deadline) => self.engine().clock.skip_to(deadline),
+                    None => return false,
+                },
             }
         }
-        true
     }
 
     /// Polls `f` to its end, taking a [`step`](Self::step) whenever it waits.
@@ -217,52 +235,72 @@ impl Simulation {
         let end = end.min(Nanos::LAST);
         let mut runs = 0;
         loop {
-            fire_due(engine);
-            if run_next(engine) {
-                runs += 1;
-                continue;
+            while let Some(did) = self.do_next(Wanted::Anything) {
+                runs += usize::from(did == Did::RunTask);
             }
-            let next_turn = engine.next_turn();
-            engine.clock.skip_to(next_turn.min(end));
-            if next_turn > end {
+            let next_poll = engine.timers.next_poll();
+            engine.clock.skip_to(next_poll.min(end));
+            if next_poll > end {
                 return runs;
             }
         }
     }
-}
 
-/// Queues every task that is due, wakes the async timers, and returns how many it woke.
-fn fire_due(engine: &Engine) -> usize {
-    let (now, mut fired) = (engine.clock.now(), 0);
-    while engine.next_turn() <= now {
-        let released = engine.turn().advance(now);
-        fired += enter(engine, Role::Host, || engine.fire(released.alarms, now));
-    }
-    fired
-}
-
-/// Runs the first queued task that is still due, and returns whether there was one.
-fn run_next(engine: &Engine) -> bool {
-    while let Some(ticket) = engine.ready.pop_in_order() {
-        let run = || engine.run(ticket, &mut engine.clock.now(), Panics::PassOn);
-        match enter(engine, Role::Host, run) {
-            Ran::No => {}
-            Ran::Yes => return true,
-            Ran::Panicking(payload) => panic::resume_unwind(payload.into_inner()),
+    /// Moves all that is due to the run queue.
+    fn release_due(&self) -> Nanos {
+        let (engine, now) = (self.engine(), self.engine().clock.now());
+        while engine.timers.next_poll() <= now {
+            let mut poller = engine.timers.lock();
+            engine.release_due(&mut poller, now, Slice::LARGE);
+            engine.notify(poller.finish(now));
         }
+        now
     }
-    false
+
+    fn next_in_wheel(&self) -> Option<Nanos> {
+        let engine = self.engine();
+        let (mut poller, now) = (engine.timers.lock(), engine.clock.now());
+        let deadline = poller.next_deadline(now);
+        engine.notify(poller.finish(now));
+        deadline
+    }
+
+    /// Runs or wakes the first thing that is due, if there is one.
+    fn do_next(&self, wanted: Wanted) -> Option<Did> {
+        let engine = &**self.engine();
+        let runner = Runner {
+            engine,
+            slot: &self.slot,
+            kind: RunnerKind::Simulation,
+        };
+        enter(engine, Role::Host, || {
+            loop {
+                let now = self.release_due();
+                match engine.next_inline(Nanos::NEVER, wanted) {
+                    Next::Task(entry, _) => match runner.run(entry, now) {
+                        Ran::No => {}
+                        Ran::Yes => return Some(Did::RunTask),
+                        Ran::Expired => return Some(Did::Expire),
+                        Ran::Panicking(payload) => panic::resume_unwind(payload.into_inner()),
+                    },
+                    Next::Waker(entry) => {
+                        if engine.wake_sleep(entry, now) {
+                            return Some(Did::Wake);
+                        }
+                    }
+                    Next::Poll | Next::Unwanted | Next::Nothing => return None,
+                }
+            }
+        })
+    }
 }
 
-/// The deadline of the task that `run_next` would run.
-fn first_queued(engine: &Engine) -> Option<Nanos> {
-    let mut first = None;
-    let stale = engine.sift_queue(|ticket| {
-        first = ticket.state().deadline().filter(|_| engine.is_due(ticket));
-        first.map_or(Continue(Sift::Take), |_| Break(Sift::Keep))
-    });
-    stale.into_iter().for_each(|ticket| engine.refile(ticket));
-    first
+impl fmt::Debug for Simulation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Simulation")
+            .field("handle", &self.handle)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Drop for Simulation {

@@ -1,17 +1,16 @@
 //! Keeps count of the workers that have no task, and wakes as few as will do.
 //!
-//! An idle worker is *searching*, or it sits on one of two benches. A push wakes nobody while a
-//! worker is searching, so a worker that stops searching must look once more:
+//! An idle worker is *searching* or *parked*. A push wakes nobody while a worker is searching, so a
+//! worker that stops searching must look once more:
 //!
 //! ```text
-//!     pusher:  push a ticket       fence    if nobody is searching: wake one
+//!     pusher:  push a task         fence    if nobody is searching: wake one
 //!     worker:  stop searching      fence    if the queue is not empty: wake one, or search on
 //! ```
 //!
-//! One of the fences comes first, so the ticket is seen by one side or the other. A waker moves a
-//! worker from its bench to the searchers itself, and then leaves a permit on that bench. Any of
-//! the bench's workers may take the permit. The models are in
-//! `loom-tests/models/pool.rs`.
+//! One of the fences comes first, so one side or the other sees the task. To wake a worker is to move
+//! it in the counts from parked to searching, and then to leave a permit on a futex. Any worker that
+//! parked in the same way may take the permit. The models are in `loom-tests/models/pool.rs`.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Instant;
@@ -21,52 +20,52 @@ use crossbeam_utils::CachePadded;
 use crate::util::sync::{self, AtomicU64, Futex};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Bench {
-    /// For one worker, which waits for the next deadline and then advances the wheel itself.
+pub(super) enum ParkKind {
+    /// For one worker, which waits for the next deadline and then polls the wheel itself.
     Watch,
     /// For the rest, which wait for a task.
     Sleep,
 }
 
-/// How many workers are searching, and how many sit on each bench.
+/// How many workers are searching, and how many are parked in each way.
 #[derive(Clone, Copy)]
-struct Census(u64);
+struct IdleState(u64);
 
-impl Census {
+impl IdleState {
     const FIELD: u64 = (1 << 20) - 1;
     const SEARCHER: u64 = 1;
 
-    fn one_on(bench: Bench) -> u64 {
-        match bench {
-            Bench::Watch => 1 << 20,
-            Bench::Sleep => 1 << 40,
+    fn one_of(kind: ParkKind) -> u64 {
+        match kind {
+            ParkKind::Watch => 1 << 20,
+            ParkKind::Sleep => 1 << 40,
         }
     }
 
-    fn has_searcher(self) -> bool {
-        self.0 & Self::FIELD != 0
+    fn searchers(self) -> u64 {
+        self.0 & Self::FIELD
     }
 
-    fn is_taken(self, bench: Bench) -> bool {
-        self.0 & (Self::FIELD * Self::one_on(bench)) != 0
+    fn has_parked(self, kind: ParkKind) -> bool {
+        self.0 & (Self::FIELD * Self::one_of(kind)) != 0
     }
 
-    /// The bench for a worker that sits down.
-    fn free_bench(self) -> Bench {
-        match self.is_taken(Bench::Watch) {
-            true => Bench::Sleep,
-            false => Bench::Watch,
+    /// How the next worker parks.
+    fn next_kind(self) -> ParkKind {
+        match self.has_parked(ParkKind::Watch) {
+            true => ParkKind::Sleep,
+            false => ParkKind::Watch,
         }
     }
 
-    /// The bench to wake a worker from. The watcher is the last choice, because it has a job.
-    fn bench_to_wake(self) -> Option<Bench> {
-        let mut benches = [Bench::Sleep, Bench::Watch].into_iter();
-        benches.find(|&bench| !self.has_searcher() && self.is_taken(bench))
+    /// Which kind of worker to wake. The watcher is the last choice, because it has a job.
+    fn kind_to_wake(self) -> Option<ParkKind> {
+        let mut kinds = [ParkKind::Sleep, ParkKind::Watch].into_iter();
+        kinds.find(|&kind| self.searchers() == 0 && self.has_parked(kind))
     }
 
-    fn rising_from(self, bench: Bench) -> Option<u64> {
-        (self.is_taken(bench)).then(|| self.0 - Self::one_on(bench) + Self::SEARCHER)
+    fn unparking(self, kind: ParkKind) -> Option<u64> {
+        (self.has_parked(kind)).then(|| self.0 - Self::one_of(kind) + Self::SEARCHER)
     }
 }
 
@@ -79,8 +78,8 @@ pub(super) enum Help {
 }
 
 pub(super) struct Idle {
-    census: CachePadded<AtomicU64>,
-    /// Each word counts the permits on its bench.
+    state: CachePadded<AtomicU64>,
+    /// Each word counts the permits for the workers that wait on it.
     watch: Futex,
     sleep: Futex,
 }
@@ -89,86 +88,91 @@ impl Idle {
     /// `sleep` must be a timed futex if a sleeper will ever pass a time limit.
     pub(super) fn new(sleep: Futex) -> Self {
         Self {
-            census: CachePadded::default(),
+            state: CachePadded::default(),
             watch: Futex::timed(),
             sleep,
         }
     }
 
     #[inline]
-    fn census(&self) -> Census {
-        Census(self.census.load(Relaxed))
+    fn state(&self) -> IdleState {
+        IdleState(self.state.load(Relaxed))
     }
 
-    /// Changes the census if `change` wants to, and returns the one that it was last shown.
+    /// Changes the state if `change` wants to, and returns the one that it was last shown.
     #[inline]
-    fn update(&self, change: impl Fn(Census) -> Option<u64>) -> Census {
-        let before = (self.census).fetch_update(Relaxed, Relaxed, |word| change(Census(word)));
-        Census(before.unwrap_or_else(|unchanged| unchanged))
+    fn update(&self, change: impl Fn(IdleState) -> Option<u64>) -> IdleState {
+        let before = (self.state).fetch_update(Relaxed, Relaxed, |word| change(IdleState(word)));
+        IdleState(before.unwrap_or_else(|unchanged| unchanged))
     }
 
-    fn permits(&self, bench: Bench) -> &Futex {
-        match bench {
-            Bench::Watch => &self.watch,
-            Bench::Sleep => &self.sleep,
+    fn permits(&self, kind: ParkKind) -> &Futex {
+        match kind {
+            ParkKind::Watch => &self.watch,
+            ParkKind::Sleep => &self.sleep,
         }
     }
 
     pub(super) fn is_empty(&self) -> bool {
         // Acquire, with `stop_searching`: a task that a searcher took is seen to be gone.
-        self.census.load(Acquire) == 0
+        self.state.load(Acquire) == 0
+    }
+
+    pub(super) fn is_only_searcher(&self) -> bool {
+        self.state().searchers() == 1
     }
 
     pub(super) fn is_watching(&self) -> bool {
-        self.census().is_taken(Bench::Watch)
+        self.state().has_parked(ParkKind::Watch)
     }
 
     pub(super) fn start_searching(&self) {
-        self.census.fetch_add(Census::SEARCHER, Relaxed);
+        self.state.fetch_add(IdleState::SEARCHER, Relaxed);
     }
 
     /// The caller fences and looks at the queue again.
     pub(super) fn stop_searching(&self) {
         // Release: see `is_empty`.
-        self.census.fetch_sub(Census::SEARCHER, Release);
+        self.state.fetch_sub(IdleState::SEARCHER, Release);
     }
 
-    /// Moves a searcher to a bench. The caller fences, looks again, and calls [`Self::wait`].
-    pub(super) fn sit(&self) -> Bench {
-        let sit = |now: Census| Some(now.0 - Census::SEARCHER + Census::one_on(now.free_bench()));
-        self.update(sit).free_bench()
+    /// Counts a searcher as parked. The caller fences, looks again, and calls [`Self::wait`].
+    pub(super) fn park(&self) -> ParkKind {
+        let park =
+            |now: IdleState| Some(now.0 - IdleState::SEARCHER + IdleState::one_of(now.next_kind()));
+        self.update(park).next_kind()
     }
 
     /// Returns as a searcher, when woken or at `limit`.
-    pub(super) fn wait(&self, bench: Bench, limit: Option<Instant>) {
-        let permits = self.permits(bench);
+    pub(super) fn wait(&self, kind: ParkKind, limit: Option<Instant>) {
+        let permits = self.permits(kind);
         let take_one = |count: u32| count.checked_sub(1);
         // Acquire, with `wake`: this worker sees what it was woken for.
         while (permits.word.fetch_update(Acquire, Relaxed, take_one)).is_err() {
             if limit.is_none_or(|limit| sync::now() < limit) {
                 permits.wait(limit);
-            } else if self.update(|now| now.rising_from(bench)).is_taken(bench) {
+            } else if self.update(|now| now.unparking(kind)).has_parked(kind) {
                 return;
             } else {
                 // A waker has counted this worker as a searcher. Its permit is on the way, but a
-                // worker that sits down may take it, and leave this one the seat.
-                sync::yield_now();
+                // worker that parks may take it first, and then this one counts as parked again.
+                permits.wait_briefly();
             }
         }
     }
 
-    fn leave_permit(&self, bench: Bench) {
+    fn leave_permit(&self, kind: ParkKind) {
         // Release: see `wait`.
-        self.permits(bench).word.fetch_add(1, Release);
-        self.permits(bench).wake_one();
+        self.permits(kind).word.fetch_add(1, Release);
+        self.permits(kind).wake_one();
     }
 
     /// Makes sure that a worker is searching, if any is idle.
     #[inline]
     pub(super) fn wake_one(&self) -> Help {
-        let before = self.update(|now| now.rising_from(now.bench_to_wake()?));
-        if let Some(bench) = before.bench_to_wake() {
-            self.leave_permit(bench);
+        let before = self.update(|now| now.unparking(now.kind_to_wake()?));
+        if let Some(kind) = before.kind_to_wake() {
+            self.leave_permit(kind);
         }
         match before.0 {
             0 => Help::AllBusy,
@@ -176,22 +180,22 @@ impl Idle {
         }
     }
 
-    /// Wakes a worker from `bench`, if one is there.
-    pub(super) fn wake(&self, bench: Bench) {
-        if self.update(|now| now.rising_from(bench)).is_taken(bench) {
-            self.leave_permit(bench);
+    /// Wakes a worker of this kind, if there is one.
+    pub(super) fn wake(&self, kind: ParkKind) {
+        if self.update(|now| now.unparking(kind)).has_parked(kind) {
+            self.leave_permit(kind);
         }
     }
 
-    /// Wakes every worker that is on a bench now.
+    /// Wakes every worker that is parked now.
     pub(super) fn wake_all(&self) {
-        let count = |census: Census, bench| (census.0 / Census::one_on(bench)) & Census::FIELD;
+        let count = |state: IdleState, kind| (state.0 / IdleState::one_of(kind)) & IdleState::FIELD;
         let before = self.update(|now| {
-            let seated = count(now, Bench::Watch) + count(now, Bench::Sleep);
-            Some((now.0 & Census::FIELD) + seated)
+            let parked = count(now, ParkKind::Watch) + count(now, ParkKind::Sleep);
+            Some((now.0 & IdleState::FIELD) + parked)
         });
-        for bench in [Bench::Watch, Bench::Sleep] {
-            (0..count(before, bench)).for_each(|_| self.leave_permit(bench));
+        for kind in [ParkKind::Watch, ParkKind::Sleep] {
+            (0..count(before, kind)).for_each(|_| self.leave_permit(kind));
         }
     }
 }
@@ -204,25 +208,25 @@ mod tests {
 
     use super::*;
 
-    /// Seats one watcher and two sleepers.
-    fn three_seated() -> Idle {
+    /// Parks one watcher and two sleepers.
+    fn three_parked() -> Idle {
         let idle = Idle::new(Futex::timed());
         assert!(idle.is_empty() && !idle.is_watching());
         for _ in 0..3 {
             idle.start_searching();
-            idle.sit();
+            idle.park();
         }
         assert!(!idle.is_empty() && idle.is_watching());
         idle
     }
 
     fn permits(idle: &Idle) -> [u32; 2] {
-        [Bench::Watch, Bench::Sleep].map(|bench| idle.permits(bench).word.load(Relaxed))
+        [ParkKind::Watch, ParkKind::Sleep].map(|kind| idle.permits(kind).word.load(Relaxed))
     }
 
     #[test]
     fn a_push_wakes_nobody_beside_a_searcher_and_the_watcher_last() {
-        let idle = three_seated();
+        let idle = three_parked();
         for expected in [[0, 1], [0, 2], [1, 2]] {
             assert!(idle.wake_one() == Help::Coming && idle.wake_one() == Help::Coming);
             assert_eq!(permits(&idle), expected);
@@ -233,8 +237,8 @@ mod tests {
 
     #[test]
     fn each_worker_that_is_woken_gets_one_permit_and_counts_as_searching() {
-        let idle = three_seated();
-        (0..2).for_each(|_| idle.wake(Bench::Watch));
+        let idle = three_parked();
+        (0..2).for_each(|_| idle.wake(ParkKind::Watch));
         assert_eq!(permits(&idle), [1, 0]);
         idle.wake_all();
         assert_eq!(permits(&idle), [1, 2]);
@@ -246,18 +250,18 @@ mod tests {
     fn a_worker_whose_permit_goes_to_another_keeps_its_limit() {
         let idle = Arc::new(Idle::new(Futex::timed()));
         idle.start_searching();
-        let bench = idle.sit();
-        // The first half of a wake-up. A second worker will sit down and take the permit.
-        idle.update(|now| now.rising_from(bench));
+        let kind = idle.park();
+        // The first half of a wake-up. A second worker will park and take the permit.
+        idle.update(|now| now.unparking(kind));
 
         let (waiter, (done, returned)) = (idle.clone(), mpsc::channel());
         thread::spawn(move || {
-            waiter.wait(bench, Some(Instant::now()));
+            waiter.wait(kind, Some(Instant::now()));
             done.send(())
         });
         assert!(returned.recv_timeout(Duration::from_millis(50)).is_err());
         idle.start_searching();
-        assert!(idle.sit() == bench);
+        assert!(idle.park() == kind);
         assert!(returned.recv_timeout(Duration::from_secs(30)).is_ok());
     }
 }

@@ -3,9 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, thread};
 
-use super::{Pool, timer_thread, worker};
+use super::worker::{self, Class};
+use super::{Pool, timer_thread};
 use crate::engine::{Engine, Role, enter};
-use crate::util::sync::{self, Arc, lock};
+use crate::util::platform;
+use crate::util::sync::{Arc, lock};
 
 /// A thread that a scheduler wants, given to the [`thread_factory`](crate::Builder::thread_factory).
 ///
@@ -13,23 +15,18 @@ use crate::util::sync::{self, Arc, lock};
 /// instead counts as a thread that could not start. Dropping the timer thread's stops the scheduler.
 pub struct ThreadSpec {
     name: String,
-    seat: Seat,
+    guard: WorkerGuard,
 }
 
 impl ThreadSpec {
-    pub(super) fn worker(engine: &Arc<Engine>, index: usize) -> Self {
-        Self::new(engine, Post::Starting(index), index + 1)
-    }
-
-    pub(super) fn timer_thread(engine: &Arc<Engine>) -> Self {
-        Self::new(engine, Post::TimerThread, "timer")
-    }
-
-    fn new(engine: &Arc<Engine>, post: Post, suffix: impl fmt::Display) -> Self {
-        let engine = engine.clone();
-        let seat = Seat { engine, post };
-        let name = format!("{}-{suffix}", seat.pool().settings.name);
-        Self { name, seat }
+    pub(super) fn new(engine: &Arc<Engine>, pool: &Arc<Pool>, job: Job) -> Self {
+        let (engine, pool) = (engine.clone(), pool.clone());
+        let name = match job.worker_index() {
+            Some(index) => format!("{}-{}", pool.settings.name, index + 1),
+            None => format!("{}-timer", pool.settings.name),
+        };
+        let guard = WorkerGuard { engine, pool, job };
+        Self { name, guard }
     }
 
     /// The name for the thread: `prefix-1`, `prefix-2` and so on, or `prefix-timer`.
@@ -39,7 +36,7 @@ impl ThreadSpec {
 
     /// The [stack size](crate::Builder::stack_size) that was asked for, if one was.
     pub fn stack_size(&self) -> Option<usize> {
-        self.seat.pool().settings.stack_size
+        self.guard.pool.settings.stack_size
     }
 
     /// A thread builder that has the name and the stack size already.
@@ -48,22 +45,21 @@ impl ThreadSpec {
         (self.stack_size().into_iter()).fold(builder, thread::Builder::stack_size)
     }
 
-    /// Which worker this is, from 0, or `None` for the timer thread.
+    /// Which worker this is, from 0, or `None` for the timer thread. The
+    /// [`high_priority_workers`](crate::Builder::high_priority_workers) count from 4096.
     pub fn worker_index(&self) -> Option<usize> {
-        match self.seat.post {
-            Post::Starting(index) | Post::Working(index) => Some(index),
-            Post::TimerThread | Post::Left => None,
-        }
+        self.guard.job.worker_index()
     }
 
     /// Does the thread's work, and returns when the scheduler no longer needs it.
     pub fn run(self) {
-        let Self { mut seat, .. } = self;
-        let engine = seat.engine.clone();
-        sync::sharpen_timed_waits();
-        enter(&engine, Role::Host, || match seat.post {
-            Post::TimerThread => timer_thread::run(&engine, seat.pool()),
-            _ => worker::run(&engine, &mut seat),
+        let Self { mut guard, .. } = self;
+        let (engine, pool) = (guard.engine.clone(), guard.pool.clone());
+        platform::sharpen_timed_waits();
+        enter(&engine, Role::Host, || match guard.job {
+            Job::Timer => timer_thread::run(&engine, &pool),
+            Job::Reserved(_) => worker::run(&engine, &pool, Class::Reserved, &mut guard),
+            _ => worker::run(&engine, &pool, Class::Ordinary, &mut guard),
         });
     }
 }
@@ -78,71 +74,86 @@ impl fmt::Debug for ThreadSpec {
     }
 }
 
+/// What the pool is counting on a thread for.
 #[derive(Clone, Copy)]
-enum Post {
-    TimerThread,
+pub(super) enum Job {
+    Timer,
+    /// An ordinary worker that has not begun.
     Starting(usize),
     Working(usize),
-    Left,
+    /// A worker for `High` tasks that has not begun.
+    Reserved(usize),
+    /// Nothing that the registry keeps count of.
+    None,
+}
+
+impl Job {
+    fn worker_index(self) -> Option<usize> {
+        match self {
+            Self::Starting(index) | Self::Working(index) | Self::Reserved(index) => Some(index),
+            Self::Timer | Self::None => None,
+        }
+    }
 }
 
 /// A thread's place in the pool, which it gives up however it ends.
-pub(super) struct Seat {
+pub(super) struct WorkerGuard {
     engine: Arc<Engine>,
-    post: Post,
+    pool: Arc<Pool>,
+    job: Job,
 }
 
-pub(super) fn pool_of(engine: &Engine) -> &Pool {
-    engine.pool().expect("only a pool starts threads")
-}
-
-impl Seat {
-    fn pool(&self) -> &Pool {
-        pool_of(&self.engine)
-    }
-
+impl WorkerGuard {
     /// Reports that the worker has started, and is searching.
     pub(super) fn begin(&mut self) {
-        if let Post::Starting(index) = self.post {
-            self.post = Post::Working(index);
-            self.pool().idle.start_searching();
-            let mut roster = lock(&self.pool().roster);
-            roster.starting -= 1;
-            roster.failing = false;
-        }
+        self.job = match self.job {
+            Job::Starting(index) => {
+                let mut registry = lock(&self.pool.registry);
+                registry.starting -= 1;
+                registry.is_failing = false;
+                Job::Working(index)
+            }
+            _ => Job::None,
+        };
     }
 
-    /// Leaves the pool if `should` says so under the roster's lock, and returns whether it did.
+    /// Leaves the pool if `should` says so under the registry's lock, and returns whether it did.
     pub(super) fn leave_if(&mut self, should: impl FnOnce(&Pool) -> bool) -> bool {
-        let pool = pool_of(&self.engine);
-        let mut roster = lock(&pool.roster);
-        let (Post::Starting(index) | Post::Working(index)) = self.post else {
+        let mut registry = lock(&self.pool.registry);
+        let (Job::Starting(index) | Job::Working(index)) = self.job else {
             return true;
         };
-        if !should(pool) {
+        if !should(&self.pool) {
             return false;
         }
-        if let Post::Starting(_) = self.post {
-            roster.starting -= 1;
-            roster.forfeited += 1;
-            roster.failing = true;
+        if let Job::Starting(_) = self.job {
+            registry.starting -= 1;
+            registry.never_ran += 1;
+            registry.is_failing = true;
         }
-        roster.vacant.insert(index);
-        pool.live.fetch_sub(1, Relaxed);
-        self.post = Post::Left;
+        registry.vacant.insert(index);
+        self.pool.live.fetch_sub(1, Relaxed);
+        self.job = Job::None;
         true
     }
 }
 
-impl Drop for Seat {
+impl Drop for WorkerGuard {
     fn drop(&mut self) {
-        if let Post::TimerThread = self.post {
-            // After termination this only frees the tickets of cancelled tasks.
-            self.engine.stop_and_discard();
-            self.pool().rouse();
-        } else {
-            self.leave_if(|_| true);
-            self.pool().hand_over(&self.engine);
+        match self.job {
+            Job::Timer => {
+                // After termination this only frees the entries of cancelled tasks.
+                self.engine.stop_and_discard();
+                self.pool.wake_all();
+            }
+            Job::Reserved(_) => lock(&self.pool.registry).never_ran += 1,
+            Job::Starting(_) | Job::Working(_) | Job::None => {
+                self.leave_if(|_| true);
+                self.pool.hand_over(&self.engine);
+                if self.pool.settings.keep_alive.is_some() {
+                    self.pool.reap();
+                }
+            }
         }
     }
 }

@@ -1,144 +1,233 @@
-//! A worker's loop: run what is queued, advance the wheel if it is time, and otherwise wait.
+//! A worker's loop: run what is queued, poll the wheel if it is time, and otherwise park.
+//!
+//! A worker never calls `sched_yield`, which on a busy core gives away a whole time slice.
 
+use std::hint::spin_loop;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::idle::Bench;
-use super::spec::{Seat, pool_of};
-use super::{GRACE, Pool};
+use super::idle::{Idle, ParkKind};
+use super::spec::WorkerGuard;
+use super::{GRACE, Pool, Watch};
 use crate::clock::Nanos;
-use crate::engine::{Engine, Panics, Phase, Turn};
-use crate::task::Ticket;
-use crate::util::sync::{Backoff, fence};
+use crate::engine::{Engine, Entry, Phase, Priority, Runner, RunnerKind, Slice};
+use crate::util::sync::{fence, scaled};
 
-enum Found<'a> {
-    Task(Ticket),
-    Turn(Turn<'a>),
-    /// The worker has no more to do, and may have left the roster already.
+/// A lone searcher looks this many times before it parks, with so many pauses between. That is a few
+/// microseconds, less than a sleep and a wake-up cost. Looking seldom lets a producer get ahead,
+/// instead of passing the queue's cache lines to and fro for each task.
+const LOOKS: u32 = scaled(4, 0) as u32;
+const PAUSES: u32 = 48;
+
+enum Found {
+    Task(Entry),
+    Wakers,
+    /// The worker has no more to do, and may have left the registry already.
     Nothing,
+}
+
+/// Which tasks a worker runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Class {
+    /// Any. It also polls the wheel.
+    Ordinary,
+    /// Only `High` ones.
+    Reserved,
 }
 
 struct Worker<'a> {
     engine: &'a Engine,
     pool: &'a Pool,
-    /// The clock, when it was last read.
-    now: Nanos,
-    /// When `keep_alive` runs out, from the first wait since the last task.
+    class: Class,
+    idle: &'a Idle,
+    runner: Runner<'a>,
+    /// When `keep_alive` runs out, from the first time that it parked since the last task.
     expiry: Option<Nanos>,
-    /// Where it last waited. Only the watcher spins for a deadline.
-    bench: Bench,
+    /// How it last parked. Only the watcher spins for a deadline.
+    parked_as: ParkKind,
 }
 
-pub(super) fn run(engine: &Engine, seat: &mut Seat) {
-    let pool = pool_of(engine);
+pub(super) fn run(engine: &Engine, pool: &Pool, class: Class, guard: &mut WorkerGuard) {
+    let slot = engine.register_runner();
     let mut worker = Worker {
         engine,
         pool,
-        now: Nanos::ZERO,
+        class,
+        idle: match class {
+            Class::Ordinary => &pool.idle,
+            Class::Reserved => &pool.reserved,
+        },
+        runner: Runner {
+            engine,
+            slot: &slot,
+            kind: RunnerKind::Worker,
+        },
         expiry: None,
-        bench: Bench::Sleep,
+        parked_as: ParkKind::Sleep,
     };
-    seat.begin();
+    worker.idle.start_searching();
+    guard.begin();
     loop {
-        let found = worker.search(seat);
-        pool.idle.stop_searching();
+        let found = worker.search(guard);
+        worker.idle.stop_searching();
         match found {
-            Found::Task(ticket) => worker.run_tasks(ticket),
-            Found::Turn(turn) => worker.advance(turn),
-            Found::Nothing => return,
+            Found::Task(entry) => worker.run_tasks(entry),
+            Found::Wakers => worker.wake_sleeps(),
+            Found::Nothing => return engine.unregister_runner(&slot),
         }
-        pool.idle.start_searching();
+        worker.idle.start_searching();
     }
 }
 
-impl<'a> Worker<'a> {
+impl Worker<'_> {
     #[inline]
     fn is_unwanted(&self) -> bool {
-        self.engine.phase() >= Phase::Stopped || self.pool.has_surplus()
+        self.engine.phase() >= Phase::Stopped
+            || (self.class == Class::Ordinary && self.pool.has_surplus())
     }
 
     #[inline]
-    fn pop(&self) -> Option<Ticket> {
-        match self.pool.live() {
-            1 => self.engine.ready.pop_in_order(),
-            _ => self.engine.ready.pop(),
+    fn pop(&self) -> Option<Entry> {
+        match (self.class, self.pool.live()) {
+            (Class::Reserved, _) => self.engine.queue.pop_task(Priority::High),
+            (Class::Ordinary, 1) => self.engine.queue.pop_task_in_order(),
+            (Class::Ordinary, _) => self.engine.queue.pop_task(Priority::Low),
         }
     }
 
-    fn search(&mut self, seat: &mut Seat) -> Found<'a> {
-        let Self { engine, pool, .. } = *self;
-        let mut backoff = Backoff::new();
+    /// Polls the wheel if it is time and no other thread is at it. Returns whether it did.
+    #[inline]
+    fn poll(&self, now: Nanos, slice: Slice) -> bool {
+        let timers = &self.engine.timers;
+        let is_time = self.class == Class::Ordinary && timers.next_poll() <= now;
+        let Some(mut poller) = is_time.then(|| timers.try_lock()).flatten() else {
+            return false;
+        };
+        self.engine.release_due(&mut poller, now, slice);
+        // This worker will wait for the new time itself, or check the alarm against it.
+        let _ = poller.finish(now);
+        true
+    }
+
+    /// A poll is short and runs no user's code, so the worker counts as searching all through it.
+    fn search(&mut self, guard: &mut WorkerGuard) -> Found {
+        let (engine, pool, mut looks) = (self.engine, self.pool, 0);
         loop {
-            if engine.phase() >= Phase::Stopped
-                || (pool.has_surplus() && seat.leave_if(Pool::has_surplus))
+            if self.is_unwanted()
+                && (engine.phase() >= Phase::Stopped || guard.leave_if(Pool::has_surplus))
             {
                 return Found::Nothing;
             }
-            if let Some(ticket) = self.pop() {
-                return Found::Task(ticket);
+            if let Some(entry) = self.pop() {
+                return Found::Task(entry);
             }
-            self.now = engine.clock.now();
-            let next_turn = engine.next_turn();
-            if next_turn <= self.now {
-                if let Some(turn) = engine.try_turn() {
-                    return Found::Turn(turn);
+            let now = engine.clock.now();
+            if self.poll(now, Slice::LARGE) {
+                if engine.queue.has_waker() {
+                    return Found::Wakers;
                 }
-            } else if self.bench == Bench::Watch && next_turn.before(pool.settings.spin) <= self.now
-            {
-                std::hint::spin_loop();
                 continue;
             }
-            if self.expiry.is_some_and(|expiry| expiry <= self.now) {
+            let next_poll = engine.timers.next_poll();
+            let is_watcher = self.class == Class::Ordinary && self.parked_as == ParkKind::Watch;
+            if is_watcher && (next_poll.before(pool.settings.spin)..next_poll).contains(&now) {
+                spin_loop();
+            } else if self.expiry.is_some_and(|expiry| expiry <= now) {
                 return Found::Nothing;
-            } else if backoff.is_completed() {
-                self.wait();
-                backoff = Backoff::new();
+            } else if looks != LOOKS && self.idle.is_only_searcher() {
+                looks += 1;
+                (0..PAUSES).for_each(|_| spin_loop());
             } else {
-                backoff.snooze();
+                self.park(now);
+                looks = 0;
             }
         }
     }
 
-    fn wait(&mut self) {
-        let Self { engine, pool, .. } = *self;
-        let keep_alive = pool.settings.keep_alive;
-        let expiry = keep_alive.map_or(Nanos::NEVER, |idle| self.now.after(idle));
-        let mut until = *self.expiry.get_or_insert(expiry);
-
-        self.bench = pool.idle.sit();
-        // With the fences in `Engine::announce_queue`, `hand_over` and `rouse`: they find this
-        // worker on its bench, or it finds what they would have woken it for.
+    fn park(&mut self, now: Nanos) {
+        let (engine, pool) = (self.engine, self.pool);
+        self.parked_as = self.idle.park();
+        // With the fences in `Engine::announce`, `hand_over` and `wake_all`: they find this worker
+        // parked, or it finds what they would have woken it for.
         fence(SeqCst);
-        if !engine.ready.is_empty() || self.is_unwanted() {
-            until = Nanos::ZERO;
-        } else if self.bench == Bench::Watch {
-            let watched = match engine.next_turn() {
-                // Another thread is advancing the wheel.
-                overdue if overdue <= self.now => self.now.after(GRACE),
-                next_turn => next_turn.before(pool.settings.spin),
-            };
-            pool.watched.store(watched.0, Relaxed);
-            until = until.min(watched);
-        }
-        pool.idle.wait(self.bench, engine.clock.wait_limit(until));
+        let has_task = match self.class {
+            Class::Ordinary => engine.queue.has_any_task(),
+            Class::Reserved => engine.queue.has_task(Priority::High),
+        };
+        let until = match (self.class, self.parked_as) {
+            _ if has_task || self.is_unwanted() => Nanos::ZERO,
+            (Class::Ordinary, ParkKind::Watch) => self.watch(now).min(self.expiry(now)),
+            (class, _) => {
+                // The last task that this worker ran may have made the next poll earlier.
+                match pool.watch_of(engine.timers.next_poll()) {
+                    Watch::TooLate => pool.idle.wake(ParkKind::Watch),
+                    Watch::InTime | Watch::None => pool.check_alarm(engine),
+                }
+                if class == Class::Ordinary {
+                    self.expiry(now)
+                } else {
+                    Nanos::NEVER
+                }
+            }
+        };
+        self.idle
+            .wait(self.parked_as, engine.clock.wait_limit(until));
     }
 
-    fn run_tasks(&mut self, first: Ticket) {
-        self.pool.hand_over(self.engine);
+    fn expiry(&mut self, now: Nanos) -> Nanos {
+        let keep_alive = self.pool.settings.keep_alive;
+        *(self.expiry).get_or_insert(keep_alive.map_or(Nanos::NEVER, |idle| now.after(idle)))
+    }
+
+    /// Publishes when the watcher will wake, and returns that time.
+    fn watch(&self, now: Nanos) -> Nanos {
+        let (timers, next_poll) = (&self.engine.timers, self.engine.timers.next_poll());
+        let watched = match next_poll <= now {
+            // Another thread is polling.
+            true => now.after(GRACE),
+            false => next_poll.before(self.pool.settings.spin),
+        };
+        self.pool.watched.store(watched.0, Relaxed);
+        // With the timer thread's fence, and that of a worker that parks: whoever has been told of an
+        // earlier poll finds this time too late, or this finds the earlier poll.
+        fence(SeqCst);
+        if timers.next_poll() < next_poll {
+            Nanos::ZERO
+        } else {
+            watched
+        }
+    }
+
+    fn run_tasks(&mut self, first: Entry) {
+        let (engine, pool) = (self.engine, self.pool);
+        pool.hand_over(engine);
         self.expiry = None;
-        let mut next = Some(first);
-        while let Some(ticket) = next {
-            self.engine.run(ticket, &mut self.now, Panics::Keep);
-            next = (!self.is_unwanted()).then(|| self.pop()).flatten();
+        self.runner.run(first, engine.clock.now());
+        while !self.is_unwanted() && self.has_work() {
+            let mut now = engine.clock.now();
+            // Between tasks too, so that an urgent one gets into a queue that is never empty.
+            if self.poll(now, Slice::SMALL) {
+                self.wake_sleeps();
+                now = engine.clock.now();
+            }
+            let Some(entry) = self.pop() else { return };
+            pool.check_alarm(engine);
+            self.runner.run(entry, now);
         }
     }
 
-    fn advance(&mut self, turn: Turn<'_>) {
+    /// A hint that spares a look at the clock.
+    #[inline]
+    fn has_work(&self) -> bool {
+        Priority::DESCENDING
+            .into_iter()
+            .any(|priority| self.engine.queue.has_task(priority))
+    }
+
+    /// Wakers are a user's code, and may be slow.
+    fn wake_sleeps(&self) {
         self.pool.hand_over(self.engine);
-        let released = turn.advance(self.now);
-        // This worker takes the first task itself, unless it has wakers to call, which may be slow.
-        if !released.alarms.is_empty() {
-            self.pool.hand_over(self.engine);
-            self.engine.fire(released.alarms, self.now);
+        if self.engine.queue.has_waker() {
+            self.engine.wake_sleeps();
         }
     }
 }

@@ -1,46 +1,29 @@
-//! What a task carries: a closure of one of four kinds, and then its result.
+//! The kinds of closure that a task can carry, and how each is called.
 
 use std::any::Any;
-use std::mem;
 use std::ops::ControlFlow;
 use std::task::Waker;
+use std::time::Duration;
 
-use super::Kind;
-use crate::clock::Nanos;
-use crate::repeat::{Plan, Run, RunContext};
-use crate::util::trace::Span;
+use super::stage::Stage;
+use super::{Kind, TaskId};
+use crate::clock::{Nanos, Origin, When};
+use crate::repeat::{Lost, Plan, Run, RunContext};
+use crate::util::trace::{Span, Spans};
 use crate::util::unwind::contain;
 
-/// A one-shot's closure, taken out of its task before it ran.
-pub(crate) type Unrun = Box<dyn FnOnce() + Send>;
+const HAS_JOB: &str = "a task that goes on holds its job";
 
-/// What a call left behind.
+/// A one-shot's closure, taken out of its task before it ran.
+pub(crate) type UnstartedFn = Box<dyn FnOnce() + Send>;
+
+/// What a call left in the task.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Progress {
+pub(crate) enum Called {
+    /// The job, which can run again.
     Again,
     Output,
-}
-
-pub(crate) enum Stage<J: Job> {
-    Job(J),
-    Output(J::Output),
-    Empty,
-}
-
-impl<J: Job> Stage<J> {
-    fn take_job(&mut self) -> J {
-        match mem::replace(self, Self::Empty) {
-            Self::Job(job) => job,
-            _ => unreachable!("a claimed task holds its job"),
-        }
-    }
-
-    fn job(&mut self) -> &mut J {
-        match self {
-            Self::Job(job) => job,
-            _ => unreachable!("a claimed task holds its job"),
-        }
-    }
+    Nothing,
 }
 
 pub(crate) trait Job: Sized + Send + 'static {
@@ -48,74 +31,80 @@ pub(crate) trait Job: Sized + Send + 'static {
     const KIND: Kind;
 
     /// Runs the job in `stage`, and leaves there the job or its result.
-    fn call(stage: &mut Stage<Self>, run: Run) -> Progress;
+    fn call(stage: &mut Stage<'_, Self>, id: TaskId, run: Run) -> Called;
 
     /// The deadline that follows `run`, unless the task is rescheduled.
     fn next_deadline(&mut self, _run: Run, _ended: Nanos) -> Nanos {
         Nanos::UNARMED
     }
 
+    /// Passes over `run`, which would have started more than `limit` late.
+    fn lose(&mut self, _run: Run, _limit: Duration) -> Lost {
+        Lost {
+            runs: 1,
+            next: Nanos::UNARMED,
+        }
+    }
+
     fn survives_panic(&self) -> bool {
-        false
+        Self::KIND == Kind::Timer
     }
 
     /// The closure, if it is one that `shutdown_now` hands back.
-    fn take_unrun(_stage: &mut Stage<Self>) -> Option<Unrun> {
+    fn take_unstarted(_stage: &mut Stage<'_, Self>, _id: TaskId) -> Option<UnstartedFn> {
         None
     }
 }
 
-/// A [`Stage`] whose type is forgotten.
+/// A [`Stage`] whose type is erased. The methods are those of [`Job`].
 pub(crate) trait Body {
-    fn call(&mut self, run: Run) -> Progress;
+    fn call(&mut self, id: TaskId, run: Run) -> Called;
     fn next_deadline(&mut self, run: Run, ended: Nanos) -> Nanos;
+    fn lose(&mut self, run: Run, limit: Duration) -> Lost;
     fn survives_panic(&mut self) -> bool;
-    fn take_unrun(&mut self) -> Option<Unrun>;
-    /// Moves the result, if it is here, into an `Option` and lends that to `take`.
+    fn take_unstarted(&mut self, id: TaskId) -> Option<UnstartedFn>;
+    /// Moves the result into an `Option`, and lends that to `take`.
     fn lend_output(&mut self, take: &mut dyn FnMut(&mut dyn Any));
     /// Drops the closure or the result.
     fn clear(&mut self);
 }
 
-impl<J: Job> Body for Stage<J> {
-    fn call(&mut self, run: Run) -> Progress {
-        J::call(self, run)
+impl<J: Job> Body for Stage<'_, J> {
+    fn call(&mut self, id: TaskId, run: Run) -> Called {
+        J::call(self, id, run)
     }
 
     fn next_deadline(&mut self, run: Run, ended: Nanos) -> Nanos {
-        self.job().next_deadline(run, ended)
+        self.job().expect(HAS_JOB).next_deadline(run, ended)
+    }
+
+    fn lose(&mut self, run: Run, limit: Duration) -> Lost {
+        self.job().expect(HAS_JOB).lose(run, limit)
     }
 
     fn survives_panic(&mut self) -> bool {
-        matches!(self, Self::Job(job) if job.survives_panic())
+        self.job().is_some_and(|job| job.survives_panic())
     }
 
-    fn take_unrun(&mut self) -> Option<Unrun> {
-        J::take_unrun(self)
+    fn take_unstarted(&mut self, id: TaskId) -> Option<UnstartedFn> {
+        J::take_unstarted(self, id)
     }
 
     fn lend_output(&mut self, take: &mut dyn FnMut(&mut dyn Any)) {
-        if let Self::Output(output) = mem::replace(self, Self::Empty) {
-            take(&mut Some(output));
-        }
+        take(&mut Some(self.take_output()));
     }
 
     fn clear(&mut self) {
-        *self = Self::Empty;
+        self.empty();
     }
 }
 
 pub(crate) struct Once<F>(F, Span);
 
-impl<F: FnOnce() -> T, T> Once<F> {
+impl<F: 'static> Once<F> {
     #[inline]
-    pub(crate) fn new(closure: F) -> Self {
-        Self(closure, Span::current())
-    }
-
-    fn run(self) -> T {
-        let _entered = self.1.enter();
-        (self.0)()
+    pub(crate) fn new(closure: F, spans: Spans) -> Self {
+        Self(closure, Span::current::<F>(spans))
     }
 }
 
@@ -127,14 +116,15 @@ where
     type Output = T;
     const KIND: Kind = Kind::Once;
 
-    fn call(stage: &mut Stage<Self>, _: Run) -> Progress {
-        *stage = Stage::Output(stage.take_job().run());
-        Progress::Output
+    fn call(stage: &mut Stage<'_, Self>, id: TaskId, _: Run) -> Called {
+        let Self(closure, span) = stage.take_job();
+        stage.set_output(span.run(id, closure));
+        Called::Output
     }
 
-    fn take_unrun(stage: &mut Stage<Self>) -> Option<Unrun> {
-        let job = stage.take_job();
-        Some(Box::new(move || drop(job.run())))
+    fn take_unstarted(stage: &mut Stage<'_, Self>, id: TaskId) -> Option<UnstartedFn> {
+        let Self(closure, span) = stage.take_job();
+        Some(Box::new(move || drop(span.run(id, closure))))
     }
 }
 
@@ -144,12 +134,12 @@ pub(crate) struct Periodic<F> {
     span: Span,
 }
 
-impl<F> Periodic<F> {
-    pub(crate) fn new(closure: F, plan: Plan) -> Self {
+impl<F: 'static> Periodic<F> {
+    pub(crate) fn new(closure: F, plan: Plan, spans: Spans) -> Self {
         Self {
             closure,
             plan,
-            span: Span::current(),
+            span: Span::current::<F>(spans),
         }
     }
 }
@@ -162,21 +152,23 @@ where
     type Output = T;
     const KIND: Kind = Kind::Periodic;
 
-    fn call(stage: &mut Stage<Self>, run: Run) -> Progress {
-        let job = stage.job();
-        let entered = job.span.enter();
-        let flow = (job.closure)(job.plan.context(run));
-        drop(entered);
+    fn call(stage: &mut Stage<'_, Self>, id: TaskId, run: Run) -> Called {
+        let job = stage.job().expect(HAS_JOB);
+        let flow = job.span.run(id, || (job.closure)(job.plan.context(run)));
         let ControlFlow::Break(output) = flow else {
-            return Progress::Again;
+            return Called::Again;
         };
-        contain(|| stage.clear());
-        *stage = Stage::Output(output);
-        Progress::Output
+        contain(|| stage.empty());
+        stage.set_output(output);
+        Called::Output
     }
 
     fn next_deadline(&mut self, run: Run, ended: Nanos) -> Nanos {
         self.plan.advance(run, ended)
+    }
+
+    fn lose(&mut self, run: Run, limit: Duration) -> Lost {
+        self.plan.lose(run, limit)
     }
 
     fn survives_panic(&self) -> bool {
@@ -184,38 +176,75 @@ where
     }
 }
 
-pub(crate) struct Reusable<F>(F, Span);
+/// The closure of a `Timer`.
+pub(crate) struct TimerJob<F>(F, Span);
 
-impl<F> Reusable<F> {
-    pub(crate) fn new(closure: F) -> Self {
-        Self(closure, Span::current())
+impl<F: 'static> TimerJob<F> {
+    pub(crate) fn new(closure: F, spans: Spans) -> Self {
+        Self(closure, Span::current::<F>(spans))
     }
 }
 
-impl<F: FnMut() + Send + 'static> Job for Reusable<F> {
+impl<F: FnMut() + Send + 'static> Job for TimerJob<F> {
     type Output = ();
-    const KIND: Kind = Kind::Reusable;
+    const KIND: Kind = Kind::Timer;
 
-    fn call(stage: &mut Stage<Self>, _: Run) -> Progress {
-        let Self(closure, span) = stage.job();
-        let _entered = span.enter();
-        closure();
-        Progress::Again
-    }
-
-    fn survives_panic(&self) -> bool {
-        true
+    fn call(stage: &mut Stage<'_, Self>, id: TaskId, _: Run) -> Called {
+        let Self(closure, span) = stage.job().expect(HAS_JOB);
+        span.run(id, closure);
+        Called::Again
     }
 }
 
-pub(crate) struct Alarm(pub(crate) Waker);
+/// The closure of a `Timer` that can arm itself through a [`RunContext`].
+pub(crate) struct SelfArming<F> {
+    closure: F,
+    span: Span,
+    origin: Origin,
+    runs: u64,
+    /// What the last run asked for, if it returned.
+    next: Option<When>,
+}
 
-impl Job for Alarm {
+impl<F: 'static> SelfArming<F> {
+    pub(crate) fn new(closure: F, origin: Origin, spans: Spans) -> Self {
+        Self {
+            closure,
+            span: Span::current::<F>(spans),
+            origin,
+            runs: 0,
+            next: None,
+        }
+    }
+}
+
+impl<F: FnMut(&mut RunContext) + Send + 'static> Job for SelfArming<F> {
     type Output = ();
-    const KIND: Kind = Kind::Alarm;
+    const KIND: Kind = Kind::Timer;
 
-    fn call(stage: &mut Stage<Self>, _: Run) -> Progress {
+    fn call(stage: &mut Stage<'_, Self>, id: TaskId, run: Run) -> Called {
+        let job = stage.job().expect(HAS_JOB);
+        let mut context = RunContext::new(job.origin, run, job.runs);
+        job.runs += 1;
+        job.span.run(id, || (job.closure)(&mut context));
+        job.next = context.chosen_next();
+        Called::Again
+    }
+
+    fn next_deadline(&mut self, _: Run, ended: Nanos) -> Nanos {
+        (self.next.take()).map_or(Nanos::UNARMED, |next| next.deadline(self.origin, ended))
+    }
+}
+
+/// The closure of an async timer.
+pub(crate) struct WakerJob(pub(crate) Waker);
+
+impl Job for WakerJob {
+    type Output = ();
+    const KIND: Kind = Kind::Waker;
+
+    fn call(stage: &mut Stage<'_, Self>, _: TaskId, _: Run) -> Called {
         stage.take_job().0.wake();
-        Progress::Output
+        Called::Nothing
     }
 }

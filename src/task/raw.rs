@@ -2,242 +2,253 @@
 
 #![allow(unsafe_code)]
 
+use std::alloc::Layout;
 use std::any::Any;
 use std::marker::PhantomData;
 use std::mem::{self, ManuallyDrop};
 use std::ops::Deref;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::job::{Body, Job, Stage};
+use super::job::{Body, Job};
+use super::stage::{Holds, Stage, Storage};
 use super::state::{AfterCancel, AfterStart, Dropper, Ending, Refs, State, Stop};
-use super::{Kind, TaskId, Waiters};
+use super::trailer::{OwnerCell, Trailer};
+use super::{Kind, Location, Owner, TaskId, cache};
 use crate::clock::Nanos;
-use crate::engine::counts::Unit;
-use crate::engine::{Home, HomeRef};
-use crate::util::sync::{self, AtomicPtr, AtomicU8, Canary, Mutex, UnsafeCell};
-use crate::util::unwind::{Payload, contain};
+use crate::util::meter;
+use crate::util::shard::Shard;
+use crate::util::sync::{Arc, AtomicU32, Canary, UnsafeCell};
+use crate::util::unwind::contain;
 
-/// 56 bytes with an empty closure, which glibc serves from its 64-byte class. `repr(C)` gives the
-/// fields before `body` the same offsets for every `B`. They are not a struct of their own, so that
-/// `body` can begin in what would be its padding.
-#[repr(C)]
-pub(crate) struct Raw<B> {
+/// The part of a task that is the same for every job: 40 bytes.
+pub(crate) struct Header<O: 'static> {
     canary: Canary,
     state: State,
-    chunk: AtomicPtr<()>,
-    vtable: &'static Vtable,
     id: TaskId,
-    home: HomeRef,
-    annex: AnnexSlot,
+    vtable: TaggedVtable<O>,
+    owner: OwnerCell<O>,
     refs: Refs,
-    cell: AtomicU8,
-    unit: Option<Unit>,
-    body: UnsafeCell<B>,
+    location: AtomicU32,
 }
 
-/// A task of any type. Only raw pointers have this type, and only single fields are borrowed.
-pub(crate) type Header = Raw<()>;
+#[repr(C)]
+struct Task<O: 'static, J: Job> {
+    header: Header<O>,
+    body: UnsafeCell<Storage<J>>,
+}
 
-struct Vtable {
+type Visitor<'a> = &'a mut dyn FnMut(&mut dyn Body);
+
+/// The alignment leaves seven bits of its address for a [`TaggedVtable`].
+#[repr(align(128))]
+struct Vtable<O: 'static> {
     kind: Kind,
     has_destructor: bool,
-    body: fn(NonNull<Header>) -> *const UnsafeCell<dyn Body>,
-    free: unsafe fn(NonNull<Header>),
+    visit: unsafe fn(NonNull<Header<O>>, &mut Holds, Visitor<'_>),
+    free: unsafe fn(NonNull<Header<O>>),
 }
 
-impl Vtable {
+/// A `&'static Vtable`, and the shard that the task is charged to. A byte of its own for the shard
+/// would cost each task sixteen, since the header just fills one of the allocator's size classes.
+struct TaggedVtable<O: 'static>(*const Vtable<O>);
+
+impl<O: Owner> TaggedVtable<O> {
+    const TAG: usize = align_of::<Vtable<O>>() - 1;
+
     #[inline]
-    fn of<J: Job>() -> &'static Self {
-        &const {
-            Self {
+    fn new<J: Job>(shard: Option<Shard>) -> Self {
+        const { assert!(Shard::COUNT <= Self::TAG) };
+        let vtable: &'static Vtable<O> = &const {
+            Vtable {
                 kind: J::KIND,
                 has_destructor: mem::needs_drop::<J>(),
-                body: |header| {
-                    let offset = mem::offset_of!(Raw<Stage<J>>, body);
-                    let body = header.as_ptr().wrapping_byte_add(offset);
-                    body.cast::<UnsafeCell<Stage<J>>>()
-                },
-                free: free::<J>,
+                visit: visit::<O, J>,
+                free: free::<O, J>,
             }
-        }
+        };
+        let tag = shard.map_or(0, |shard| shard.index() + 1);
+        Self(ptr::from_ref(vtable).map_addr(|address| address | tag))
+    }
+
+    #[inline]
+    fn get(&self) -> &'static Vtable<O> {
+        // SAFETY: rule 1: `new` made this from a static reference, and it never changes.
+        unsafe { &*self.0.map_addr(|address| address & !Self::TAG) }
+    }
+
+    #[inline]
+    fn shard(&self) -> Option<Shard> {
+        (self.0.addr() & Self::TAG).checked_sub(1).map(Shard::nth)
     }
 }
 
 /// # Safety
 ///
+/// `header` is a live task that was made for a `J`. Its body is the caller's, and holds `holds`.
+unsafe fn visit<O: Owner, J: Job>(header: NonNull<Header<O>>, holds: &mut Holds, f: Visitor<'_>) {
+    // SAFETY: rule 1, and the caller's word for the type.
+    let body = unsafe { &(*header.cast::<Task<O, J>>().as_ptr()).body };
+    // SAFETY: rule 2 or 3, by the caller's word.
+    body.with_mut(|storage| f(&mut unsafe { Stage::new(&mut *storage, holds) }));
+}
+
+/// # Safety
+///
 /// `header` is a task that was made for a `J`, and has no references left.
-unsafe fn free<J: Job>(header: NonNull<Header>) {
-    // SAFETY: by rule 1 and the caller's word, this is the box that `Task::new` made.
-    sync::free(unsafe { Box::from_raw(header.cast::<Raw<Stage<J>>>().as_ptr()) });
-}
-
-/// What few tasks need, kept out of the allocation that all of them pay for.
-#[derive(Default)]
-pub(crate) struct Annex {
-    pub(crate) waiters: Waiters,
-    pub(crate) panic: Mutex<Option<Payload>>,
-}
-
-/// Like a `OnceLock<Box<Annex>>`, in one word and with no lock.
-struct AnnexSlot(AtomicPtr<Annex>);
-
-impl Drop for AnnexSlot {
-    #[inline]
-    fn drop(&mut self) {
-        let annex = self.0.load(Acquire);
-        if !annex.is_null() {
-            // SAFETY: rule 5: it came from a box, and the task is being freed.
-            drop_cold(unsafe { Box::from_raw(annex) });
-        }
+unsafe fn free<O: Owner, J: Job>(header: NonNull<Header<O>>) {
+    // SAFETY: rule 1: the memory is still there, and is this thread's alone.
+    let fields = unsafe { header.as_ref() };
+    if mem::needs_drop::<J>() && fields.state.deadline().is_some() {
+        // SAFETY: rule 2: a task that is still `Pending` holds its closure.
+        contain(|| unsafe { visit::<O, J>(header, &mut Holds::Job, &mut |body| body.clear()) });
+    }
+    // SAFETY: rule 5: the task is being freed.
+    let owner = unsafe { fields.owner.take() };
+    // SAFETY: rule 1: nothing uses the task again.
+    unsafe { header.cast::<Task<O, J>>().drop_in_place() };
+    let memory = header.cast();
+    match owner.as_deref().and_then(O::reserve) {
+        // SAFETY: rule 6: `TaskRef::new` took it from there, and it holds nothing now.
+        Some(reserve) if reserve.contains(memory) => unsafe { reserve.give_back(memory) },
+        // SAFETY: rule 6: likewise, and for this layout.
+        _ => unsafe { cache::deallocate(memory, Layout::new::<Task<O, J>>()) },
+    }
+    if let Some(owner) = owner {
+        O::release(owner);
     }
 }
 
-/// Out of line, so that the check before it is inlined.
-#[cold]
-fn drop_cold(annex: Box<Annex>) {
-    drop(annex);
-}
-
 /// What a new task is given besides its job.
-#[derive(Clone, Copy)]
-pub(crate) struct Label {
-    pub(crate) id: TaskId,
+pub(crate) struct Metadata<O> {
     pub(crate) deadline: Nanos,
-    pub(crate) unit: Option<Unit>,
+    /// The shard whose capacity the task takes up, if it takes any.
+    pub(crate) charged_to: Option<Shard>,
+    pub(crate) owner: Option<Arc<O>>,
 }
 
-/// Where a task's ticket was last put in the wheel, which alone gives these a meaning.
-pub(crate) struct Address<'a> {
-    pub(crate) chunk: &'a AtomicPtr<()>,
-    pub(crate) cell: &'a AtomicU8,
-}
-
-/// A counted reference to a task.
-pub(crate) struct Task(NonNull<Header>);
+/// A counted reference to a task (rule 1).
+pub(crate) struct TaskRef<O: Owner>(NonNull<Header<O>>);
 
 // SAFETY: every job and result is `Send`, rules 2 and 3 give them to one thread at a time, and the
 // other fields are atomic or never change.
-unsafe impl Send for Task {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Task {}
-impl UnwindSafe for Task {}
-impl RefUnwindSafe for Task {}
+unsafe impl<O: Owner> Send for TaskRef<O> {}
+// SAFETY: rules 2 and 3, as for `Send`.
+unsafe impl<O: Owner> Sync for TaskRef<O> {}
+impl<O: Owner> UnwindSafe for TaskRef<O> {}
+impl<O: Owner> RefUnwindSafe for TaskRef<O> {}
 
-/// Borrows one field of the task for as long as the reference to it.
-macro_rules! field {
-    ($task:expr, $name:ident) => {{
-        let task: &Task = $task;
-        // SAFETY: rule 1 keeps the task alive, and its type does not move this field.
-        unsafe {
-            (*task.0.as_ptr()).canary.check();
-            &(*task.0.as_ptr()).$name
-        }
-    }};
-}
+impl<O: Owner> TaskRef<O> {
+    #[inline(always)]
+    fn new<J: Job>(job: J, metadata: Metadata<O>, refs: Refs) -> Self {
+        let layout = Layout::new::<Task<O, J>>();
+        let reserve = metadata.owner.as_deref().and_then(O::reserve);
+        let reserved = reserve.and_then(|reserve| reserve.take(layout));
+        let memory = reserved.unwrap_or_else(|| cache::allocate(layout));
+        let task = Task {
+            header: Header {
+                canary: Canary::new(),
+                state: State::new(metadata.deadline),
+                id: TaskId::next(),
+                vtable: TaggedVtable::new::<J>(metadata.charged_to),
+                owner: OwnerCell::new(metadata.owner),
+                refs,
+                location: AtomicU32::new(Location::NOWHERE.0),
+            },
+            body: UnsafeCell::new(Storage::new(job)),
+        };
+        // SAFETY: rule 6: the memory was free, fits `layout`, and is this thread's now.
+        unsafe { memory.cast().write(task) };
+        Self(memory.cast())
+    }
 
-impl Task {
     #[inline]
-    fn new<J: Job>(job: J, label: Label, home: HomeRef, refs: Refs) -> Self {
-        let raw = Box::new(Raw {
-            canary: Canary::new(),
-            state: State::new(label.deadline),
-            chunk: AtomicPtr::new(ptr::null_mut()),
-            vtable: Vtable::of::<J>(),
-            id: label.id,
-            home,
-            annex: AnnexSlot(AtomicPtr::new(ptr::null_mut())),
-            refs,
-            cell: AtomicU8::new(0),
-            unit: label.unit,
-            body: UnsafeCell::new(Stage::Job(job)),
-        });
-        Self(NonNull::from(Box::leak(raw)).cast())
+    fn header(&self) -> &Header<O> {
+        // SAFETY: rule 1: this reference keeps the task alive.
+        let header = unsafe { self.0.as_ref() };
+        header.canary.check();
+        header
     }
 
     #[inline]
     pub(crate) fn state(&self) -> &State {
-        field!(self, state)
+        meter::count(1);
+        &self.header().state
     }
 
     #[inline]
     pub(crate) fn id(&self) -> TaskId {
-        *field!(self, id)
+        self.header().id
     }
 
     #[inline]
     pub(crate) fn kind(&self) -> Kind {
-        field!(self, vtable).kind
+        self.header().vtable.get().kind
     }
 
     /// Whether dropping the job runs any code.
     #[inline]
     pub(crate) fn has_destructor(&self) -> bool {
-        field!(self, vtable).has_destructor
+        self.header().vtable.get().has_destructor
     }
 
-    /// The unit of capacity that it was admitted with.
+    /// See [`Metadata::charged_to`].
     #[inline]
-    pub(crate) fn unit(&self) -> Option<Unit> {
-        *field!(self, unit)
-    }
-
-    /// The way from a handle to the scheduler.
-    #[inline]
-    pub(crate) fn home(&self) -> &Home {
-        field!(self, home)
+    pub(crate) fn charged_to(&self) -> Option<Shard> {
+        self.header().vtable.shard()
     }
 
     #[inline]
-    pub(crate) fn address(&self) -> Address<'_> {
-        Address {
-            chunk: field!(self, chunk),
-            cell: field!(self, cell),
-        }
+    pub(crate) fn owner(&self) -> Option<&O> {
+        self.header().owner.owner()
     }
 
     #[inline]
-    pub(crate) fn as_ptr(&self) -> *mut Header {
+    pub(crate) fn existing_trailer(&self) -> Option<&Trailer> {
+        self.header().owner.existing_trailer()
+    }
+
+    pub(crate) fn trailer(&self) -> &Trailer {
+        self.header().owner.trailer()
+    }
+
+    #[inline]
+    pub(crate) fn location(&self) -> Location {
+        Location(self.header().location.load(Relaxed))
+    }
+
+    /// Marks a task in the run queue as stale or as fresh again. Returns whether this call did.
+    pub(crate) fn relabel_queued(&self, from: Location) -> bool {
+        let to = match from {
+            Location::QUEUED => Location::QUEUED_STALE,
+            Location::QUEUED_STALE => Location::QUEUED,
+            _ => return false,
+        };
+        let location = &self.header().location;
+        (location.compare_exchange(from.0, to.0, Relaxed, Relaxed)).is_ok()
+    }
+
+    #[inline]
+    pub(crate) fn as_ptr(&self) -> *mut Header<O> {
         self.0.as_ptr()
     }
 
+    /// Starts a run if the task is due at `now`. One that was due before `expiry` is cancelled.
     #[inline]
-    pub(crate) fn existing_annex(&self) -> Option<&Annex> {
-        // Acquire, with the exchange in `annex`: the annex is initialised.
-        let annex = field!(self, annex).0.load(Acquire);
-        // SAFETY: rule 5: once installed it lives as long as the task.
-        unsafe { annex.as_ref() }
-    }
-
-    pub(crate) fn annex(&self) -> &Annex {
-        loop {
-            if let Some(annex) = self.existing_annex() {
-                return annex;
-            }
-            let fresh = Box::into_raw(Box::default());
-            let slot = &field!(self, annex).0;
-            // AcqRel: see `existing_annex`.
-            if (slot.compare_exchange(ptr::null_mut(), fresh, AcqRel, Acquire)).is_err() {
-                // SAFETY: rule 5: it was not installed, so nobody else has seen it.
-                drop(unsafe { Box::from_raw(fresh) });
-            }
-        }
-    }
-
-    #[inline]
-    pub(crate) fn start(&self, now: Nanos) -> AfterStart<Claim<'_>> {
-        match self.state().start(now) {
-            AfterStart::Run((), deadline) => AfterStart::Run(Claim(self), deadline),
+    pub(crate) fn start(&self, now: Nanos, expiry: Nanos) -> AfterStart<RunGuard<'_, O>> {
+        match self.state().start(now, expiry) {
+            AfterStart::Run((), deadline) => AfterStart::Run(RunGuard::new(self), deadline),
+            AfterStart::Expired(()) => AfterStart::Expired(RunGuard::new(self)),
             AfterStart::NotDue(deadline) => AfterStart::NotDue(deadline),
             AfterStart::Cancelled => AfterStart::Cancelled,
         }
     }
 
     #[inline]
-    pub(crate) fn cancel(&self) -> AfterCancel<Claim<'_>> {
+    pub(crate) fn cancel(&self) -> AfterCancel<RunGuard<'_, O>> {
         match self.state().cancel(self.kind()) {
-            AfterCancel::End((), deadline) => AfterCancel::End(Claim(self), deadline),
+            AfterCancel::End((), deadline) => AfterCancel::End(RunGuard::new(self), deadline),
             AfterCancel::LeaveToRunner => AfterCancel::LeaveToRunner,
             AfterCancel::TooLate => AfterCancel::TooLate,
         }
@@ -245,13 +256,18 @@ impl Task {
 
     /// # Safety
     ///
-    /// The body is the caller's, by rule 2 or rule 3.
+    /// The body is the caller's, by rule 2 or rule 3, and holds `holds`.
     #[inline]
-    unsafe fn with_body<R>(&self, f: impl FnOnce(&mut dyn Body) -> R) -> R {
-        let body = (field!(self, vtable).body)(self.0);
-        // SAFETY: the vtable was made for this task's type, rule 1 keeps the task alive, and the
-        // caller has sole access.
-        unsafe { (*body).with_mut(|body| f(&mut *body)) }
+    unsafe fn with_body<R>(&self, holds: &mut Holds, f: impl FnOnce(&mut dyn Body) -> R) -> R {
+        let (mut f, mut result) = (Some(f), None);
+        let visit = self.header().vtable.get().visit;
+        // SAFETY: rule 1 keeps the task alive, the vtable is its own, and the caller has the body.
+        unsafe {
+            visit(self.0, holds, &mut |body| {
+                result = f.take().map(|f| f(body))
+            })
+        };
+        result.expect("the body is visited once")
     }
 
     /// # Safety
@@ -259,23 +275,23 @@ impl Task {
     /// The caller owns `count` references, this among them, and uses none of them again.
     #[inline]
     unsafe fn release(&self, count: u32) {
-        if field!(self, refs).release(count) == Dropper::Caller {
-            let free = field!(self, vtable).free;
+        if self.header().refs.release(count) == Dropper::Caller {
+            let free = self.header().vtable.get().free;
             // SAFETY: rule 1: these were the last references, and the vtable is this task's.
             unsafe { free(self.0) }
         }
     }
 }
 
-impl Clone for Task {
+impl<O: Owner> Clone for TaskRef<O> {
     #[inline]
     fn clone(&self) -> Self {
-        field!(self, refs).acquire();
+        self.header().refs.acquire();
         Self(self.0)
     }
 }
 
-impl Drop for Task {
+impl<O: Owner> Drop for TaskRef<O> {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: rule 1: this is one reference, and it is not used again.
@@ -283,33 +299,44 @@ impl Drop for Task {
     }
 }
 
-/// The one reference to a task that may wait in the wheel or the ready queue (rule 4).
-pub(crate) struct Ticket(Task);
+/// The one reference to a task that may wait in the wheel or the run queue (rule 4).
+pub(crate) struct Entry<O: Owner>(TaskRef<O>);
 
-impl Ticket {
+impl<O: Owner> Entry<O> {
     /// Makes a task that nobody can join.
-    #[inline]
-    pub(crate) fn detached(job: impl Job, label: Label) -> Self {
-        Self(Task::new(job, label, HomeRef::NONE, Refs::detached()))
+    #[inline(always)]
+    pub(crate) fn detached(job: impl Job, metadata: Metadata<O>) -> Self {
+        Self(TaskRef::new(job, metadata, Refs::detached()))
     }
 
-    /// Makes a task and its joiner. Only a task with a `home` may be given to a user.
-    #[inline]
+    /// Makes a task and its join handle.
+    #[inline(always)]
     pub(crate) fn joinable<J: Job>(
         job: J,
-        label: Label,
-        home: HomeRef,
-    ) -> (Self, Joiner<J::Output>) {
-        let task = Task::new(job, label, home, Refs::joinable());
-        let joiner = Joiner {
-            task: ManuallyDrop::new(Task(task.0)),
+        metadata: Metadata<O>,
+    ) -> (Self, RawJoinHandle<O, J::Output>) {
+        let task = TaskRef::new(job, metadata, Refs::joinable());
+        let handle = RawJoinHandle {
+            task: ManuallyDrop::new(TaskRef(task.0)),
             output: PhantomData,
         };
-        (Self(task), joiner)
+        (Self(task), handle)
     }
 
     #[inline]
-    pub(crate) fn into_raw(self) -> NonNull<Header> {
+    pub(crate) fn set_location(&self, location: Location) {
+        assert!(location != Location::ADOPTED);
+        self.header().location.store(location.0, Relaxed);
+    }
+
+    /// Clears the location, and returns what it was.
+    #[inline]
+    pub(crate) fn take_location(&self) -> Location {
+        Location(self.header().location.swap(Location::NOWHERE.0, Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn into_raw(self) -> NonNull<Header<O>> {
         ManuallyDrop::new(self).0.0
     }
 
@@ -317,34 +344,44 @@ impl Ticket {
     ///
     /// `raw` came from [`Self::into_raw`], and is turned back only this once.
     #[inline]
-    pub(crate) unsafe fn from_raw(raw: NonNull<Header>) -> Self {
-        Self(Task(raw))
+    pub(crate) unsafe fn from_raw(raw: NonNull<Header<O>>) -> Self {
+        Self(TaskRef(raw))
     }
 }
 
-impl Deref for Ticket {
-    type Target = Task;
+impl<O: Owner> Deref for Entry<O> {
+    type Target = TaskRef<O>;
 
     #[inline]
-    fn deref(&self) -> &Task {
+    fn deref(&self) -> &TaskRef<O> {
         &self.0
     }
 }
 
-/// Sole access to a task's body (rule 2).
-#[must_use = "a claimed task must be rearmed or ended"]
-pub(crate) struct Claim<'a>(&'a Task);
+/// Sole access to a task's body (rule 2). Dropping it leaks what the body holds.
+#[must_use = "the task must be rearmed or ended"]
+pub(crate) struct RunGuard<'a, O: Owner> {
+    task: &'a TaskRef<O>,
+    holds: Holds,
+}
 
-impl<'a> Claim<'a> {
+impl<'a, O: Owner> RunGuard<'a, O> {
+    /// For the thread that has just taken the state out of `Pending`.
     #[inline]
-    pub(crate) fn task(&self) -> &'a Task {
-        self.0
+    fn new(task: &'a TaskRef<O>) -> Self {
+        let holds = Holds::Job;
+        Self { task, holds }
+    }
+
+    #[inline]
+    pub(crate) fn task(&self) -> &'a TaskRef<O> {
+        self.task
     }
 
     #[inline]
     pub(crate) fn with_body<R>(&mut self, f: impl FnOnce(&mut dyn Body) -> R) -> R {
-        // SAFETY: rule 2: this is the only claim, and it is borrowed mutably.
-        unsafe { self.0.with_body(f) }
+        // SAFETY: rule 2: this is the only guard, it is borrowed mutably, and it keeps the tag.
+        unsafe { self.task.with_body(&mut self.holds, f) }
     }
 
     /// Drops the closure or the result.
@@ -355,7 +392,8 @@ impl<'a> Claim<'a> {
 
     /// Makes the task wait for another run, unless it was cancelled during this one.
     pub(crate) fn rearm(self, planned: Nanos) -> Result<(), Self> {
-        match self.0.state().rearm(planned) {
+        assert_eq!(self.holds, Holds::Job);
+        match self.task.state().rearm(planned) {
             Stop::NotRequested => Ok(()),
             Stop::Requested => Err(self),
         }
@@ -363,76 +401,75 @@ impl<'a> Claim<'a> {
 
     /// Declares that this run was the last.
     pub(crate) fn close(&self) -> Stop {
-        self.0.state().close()
+        self.task.state().close()
     }
 
-    /// Leaves the result to the joiner, or drops it if there is none (rule 3).
+    /// Leaves the result to the join handle, or drops it if there is none (rule 3).
     #[inline]
     pub(crate) fn publish_output(self) {
-        if field!(self.0, refs).publish_output() == Dropper::Caller {
+        assert_eq!(self.holds, Holds::Output);
+        if self.task.header().refs.publish_output() == Dropper::Caller {
             self.clear();
         }
     }
 }
 
 /// The one reference to a task that may take its result, a `T` (rule 3).
-pub(crate) struct Joiner<T> {
-    task: ManuallyDrop<Task>,
+pub(crate) struct RawJoinHandle<O: Owner, T> {
+    task: ManuallyDrop<TaskRef<O>>,
     /// A `T` is only ever moved out, and only a `Send` one is put in.
     output: PhantomData<fn() -> T>,
 }
 
-/// In place of a cell's index: the ticket's reference has passed to the joiner.
-const ADOPTED: u8 = u8::MAX;
-
-impl<T> Joiner<T> {
-    /// Keeps the task's spent ticket, to be dropped with this joiner. That spares an atomic update.
+impl<O: Owner, T> RawJoinHandle<O, T> {
+    /// Keeps a cancelled task's entry, to be dropped with this handle. That spares an atomic update.
     #[inline]
-    pub(crate) fn adopt(&self, ticket: Ticket) {
-        assert!(ticket.as_ptr() == self.as_ptr());
-        // Relaxed: only the drop reads it, which comes after this borrow.
-        self.address().cell.store(ADOPTED, Relaxed);
-        mem::forget(ticket);
+    pub(crate) fn adopt(&self, entry: Entry<O>) {
+        assert!(entry.as_ptr() == self.as_ptr());
+        // Relaxed: it matters only to the drop, which comes after this borrow.
+        (self.header().location).store(Location::ADOPTED.0, Relaxed);
+        mem::forget(entry);
     }
 
     pub(crate) fn take_output(&mut self) -> Option<T> {
-        if !field!(&self.task, refs).has_output() {
+        if !self.header().refs.take_output() {
             return None;
         }
         let mut output = None;
         let mut take = |lent: &mut dyn Any| {
-            // SAFETY: `joinable` made this joiner for a job whose output is a `T`, and `Stage`
-            // lends an `Option` of that. A downcast would ask `T: 'static` of every caller.
+            // SAFETY: rule 3: `joinable` made this handle for a job whose output is a `T`, and the
+            // body lends an `Option` of that. A downcast would ask `T: 'static` of every caller.
             output = unsafe { (*ptr::from_mut(lent).cast::<Option<T>>()).take() };
         };
-        // SAFETY: rule 3: `OUTPUT` is set, and `JOINER` stays set until this is dropped.
-        unsafe { self.task.with_body(|body| body.lend_output(&mut take)) };
+        let lend = |body: &mut dyn Body| body.lend_output(&mut take);
+        // SAFETY: rule 3: both bits were set, and `OUTPUT` is clear now, so this happens once.
+        unsafe { self.task.with_body(&mut Holds::Output, lend) };
         output
     }
 }
 
-impl<T> Deref for Joiner<T> {
-    type Target = Task;
+impl<O: Owner, T> Deref for RawJoinHandle<O, T> {
+    type Target = TaskRef<O>;
 
     #[inline]
-    fn deref(&self) -> &Task {
+    fn deref(&self) -> &TaskRef<O> {
         &self.task
     }
 }
 
-impl<T> Drop for Joiner<T> {
+impl<O: Owner, T> Drop for RawJoinHandle<O, T> {
     #[inline]
     fn drop(&mut self) {
-        let adopted = self.address().cell.load(Relaxed) == ADOPTED;
+        let adopted = self.location() == Location::ADOPTED;
         if adopted || self.state().ending() == Some(Ending::Cancelled) {
             // SAFETY: rule 1: its own reference and the one that it adopted. There is no result.
             return unsafe { self.task.release(1 + u32::from(adopted)) };
         }
-        // SAFETY: this is the last use of the field. A local is dropped even if `clear` panics.
+        // SAFETY: rule 1: the last use of the field. A local is dropped even if `clear` panics.
         let task = unsafe { ManuallyDrop::take(&mut self.task) };
-        if field!(&task, refs).lose_joiner() == Dropper::Caller {
+        if task.header().refs.lose_join_interest() == Dropper::Caller {
             // SAFETY: rule 3: the runner came first, and left the result to this side.
-            unsafe { task.with_body(|body| body.clear()) }
+            unsafe { task.with_body(&mut Holds::Output, |body| body.clear()) }
         }
     }
 }

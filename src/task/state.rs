@@ -11,9 +11,13 @@
 //!          Cancelling ─────────▶ Ended ◀──────┴────────────────╯
 //! ```
 //!
-//! Every change releases and every load acquires, each the partner of the others. So a claim sees
-//! the body as the last claim left it, a run sees what was written before it was armed, and whoever
-//! sees `Ended` sees the metrics and the result.
+//! The deadline is part of the state word. So starting, cancelling and moving a task are each one
+//! compare-and-swap on that word, and exactly one of two that race comes first. `Cancelling` and
+//! `Closing` settle who won before the metrics are updated, and `Ended` is stored after that.
+//!
+//! Every change releases and every load acquires, each the partner of the others. So a run guard
+//! sees the body as the last guard left it, a run sees what was written before it was armed, and
+//! whoever sees `Ended` sees the metrics and the result.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
@@ -28,10 +32,12 @@ pub(crate) enum Ending {
     Cancelled,
     /// Cancelled because no worker could be started.
     Abandoned,
+    /// Cancelled because it would have started too late.
+    Expired,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Step {
+enum Snapshot {
     Pending(Nanos),
     /// With the next deadline, if one was set during the run.
     Running(Option<Nanos>),
@@ -44,7 +50,7 @@ enum Step {
     Ended(Ending),
 }
 
-impl Step {
+impl Snapshot {
     const RUNNING_BIT: u64 = 1 << 63;
     const RUNNING: u64 = u64::MAX;
     const STOPPING: u64 = u64::MAX - 1;
@@ -54,10 +60,11 @@ impl Step {
     const PANICKED: u64 = u64::MAX - 5;
     const CANCELLED: u64 = u64::MAX - 6;
     const ABANDONED: u64 = u64::MAX - 7;
+    const EXPIRED: u64 = u64::MAX - 8;
 
     #[inline]
     fn pack(self) -> u64 {
-        const { assert!(Self::RUNNING_BIT + Nanos::UNARMED.0 < Self::ABANDONED) };
+        const { assert!(Self::RUNNING_BIT + Nanos::UNARMED.0 < Self::EXPIRED) };
         match self {
             Self::Pending(deadline) => deadline.0,
             Self::Running(Some(next)) => Self::RUNNING_BIT + next.0,
@@ -69,6 +76,7 @@ impl Step {
             Self::Ended(Ending::Panicked) => Self::PANICKED,
             Self::Ended(Ending::Cancelled) => Self::CANCELLED,
             Self::Ended(Ending::Abandoned) => Self::ABANDONED,
+            Self::Ended(Ending::Expired) => Self::EXPIRED,
         }
     }
 
@@ -86,33 +94,37 @@ impl Step {
             Self::PANICKED => Self::Ended(Ending::Panicked),
             Self::CANCELLED => Self::Ended(Ending::Cancelled),
             Self::ABANDONED => Self::Ended(Ending::Abandoned),
+            Self::EXPIRED => Self::Ended(Ending::Expired),
             _ => Self::Running(Some(Nanos(word - Self::RUNNING_BIT))),
         }
     }
 }
 
-#[must_use = "the holder of a ticket must run the task, file it again or discard it"]
-pub(crate) enum AfterStart<C> {
-    Run(C, Nanos),
+#[must_use = "the holder of an entry must run the task, end it or insert it again"]
+pub(crate) enum AfterStart<G> {
+    Run(G, Nanos),
+    /// It is too late to be worth running, and the caller has cancelled it.
+    Expired(G),
     NotDue(Nanos),
     Cancelled,
 }
 
 #[must_use = "the thread that wins a cancel has work to do"]
-pub(crate) enum AfterCancel<C> {
-    /// It was waiting: empty its cell, drop its closure and wake its joiner.
-    End(C, Nanos),
+pub(crate) enum AfterCancel<G> {
+    /// It was waiting: empty its cell, drop its closure and wake whoever waits for it.
+    End(G, Nanos),
     /// A recurring task is running, and its runner will end it.
     LeaveToRunner,
     /// A one-shot has started, or the task was already cancelled or over.
     TooLate,
 }
 
-#[must_use = "a ticket that is filed too late must be moved"]
+#[must_use = "an entry that waits for too late a time must be moved"]
 pub(crate) enum AfterMove {
-    /// The ticket may be filed for as late as this, the deadline that was replaced.
-    Refile(Nanos),
-    /// Whoever meets the ticket next will do so in time. This is the deadline that was replaced.
+    /// The entry may be in a slot for this, the later deadline that was replaced.
+    Earlier(Nanos),
+    /// The entry can stay, since whoever meets it reads the new deadline in time. This is the one
+    /// that was replaced.
     Done(Option<Nanos>),
     TooLate,
 }
@@ -122,6 +134,29 @@ pub(crate) enum AfterMove {
 pub(crate) enum Replace {
     Any,
     Later,
+    /// Like `Any`, but a `Timer` that is not armed stays so.
+    AnyIfArmed,
+    /// Like `Later`, but a `Timer` that is not armed stays so.
+    LaterIfArmed,
+}
+
+impl Replace {
+    pub(crate) fn if_armed(self) -> Self {
+        match self {
+            Self::Any | Self::AnyIfArmed => Self::AnyIfArmed,
+            Self::Later | Self::LaterIfArmed => Self::LaterIfArmed,
+        }
+    }
+
+    /// The deadline that follows from moving `old` to `to`.
+    #[inline]
+    fn apply(self, old: Nanos, to: Nanos) -> Nanos {
+        match self {
+            Self::AnyIfArmed | Self::LaterIfArmed if old == Nanos::UNARMED => old,
+            Self::Any | Self::AnyIfArmed => to,
+            Self::Later | Self::LaterIfArmed => to.min(old),
+        }
+    }
 }
 
 /// Whether `cancel` was called during a run.
@@ -137,20 +172,20 @@ pub(crate) struct State(AtomicU64);
 impl State {
     #[inline]
     pub(super) fn new(deadline: Nanos) -> Self {
-        Self(AtomicU64::new(Step::Pending(deadline).pack()))
+        Self(AtomicU64::new(Snapshot::Pending(deadline).pack()))
     }
 
     #[inline]
-    fn load(&self) -> Step {
-        Step::unpack(self.0.load(Acquire))
+    fn load(&self) -> Snapshot {
+        Snapshot::unpack(self.0.load(Acquire))
     }
 
-    /// Takes the step that `choose` names, if any, and returns its verdict.
+    /// Goes to the state that `choose` names, if any, and returns its verdict.
     #[inline]
-    fn update<R>(&self, mut choose: impl FnMut(Step) -> (Option<Step>, R)) -> R {
+    fn update<R>(&self, mut choose: impl FnMut(Snapshot) -> (Option<Snapshot>, R)) -> R {
         let mut word = self.0.load(Acquire);
         loop {
-            let (next, verdict) = choose(Step::unpack(word));
+            let (next, verdict) = choose(Snapshot::unpack(word));
             let Some(next) = next else { return verdict };
             match self.0.compare_exchange(word, next.pack(), AcqRel, Acquire) {
                 Ok(_) => return verdict,
@@ -163,16 +198,18 @@ impl State {
     #[inline]
     pub(crate) fn deadline(&self) -> Option<Nanos> {
         match self.load() {
-            Step::Pending(deadline) => Some(deadline),
+            Snapshot::Pending(deadline) => Some(deadline),
             _ => None,
         }
     }
 
-    /// The same, read by a write. Whoever moves the task after this sees that the scheduler is shut
-    /// down, so a move needs no fence to be sure that one of the two applies the shutdown's policy.
+    /// The same, for a thread that has seen a shutdown and must decide whether the task is kept.
+    ///
+    /// It reads by writing. A move that comes later in the word's order then synchronises with it,
+    /// sees the shutdown and decides for itself, so a move needs no fence.
     pub(crate) fn deadline_at_shutdown(&self) -> Option<Nanos> {
-        match Step::unpack(self.0.fetch_add(0, AcqRel)) {
-            Step::Pending(deadline) => Some(deadline),
+        match Snapshot::unpack(self.0.fetch_add(0, AcqRel)) {
+            Snapshot::Pending(deadline) => Some(deadline),
             _ => None,
         }
     }
@@ -180,7 +217,7 @@ impl State {
     /// The deadline of the next run, even if it was set during the current one.
     pub(crate) fn next_deadline(&self) -> Option<Nanos> {
         match self.load() {
-            Step::Pending(deadline) | Step::Running(Some(deadline)) => Some(deadline),
+            Snapshot::Pending(deadline) | Snapshot::Running(Some(deadline)) => Some(deadline),
             _ => None,
         }
     }
@@ -188,60 +225,61 @@ impl State {
     #[inline]
     pub(crate) fn ending(&self) -> Option<Ending> {
         match self.load() {
-            Step::Ended(ending) => Some(ending),
+            Snapshot::Ended(ending) => Some(ending),
             _ => None,
         }
     }
 
     pub(crate) fn status(&self) -> TaskStatus {
         match self.load() {
-            Step::Pending(_) => TaskStatus::Pending,
-            Step::Running(_) | Step::Stopping | Step::Closing => TaskStatus::Running,
-            Step::Ended(Ending::Completed) => TaskStatus::Completed,
-            Step::Ended(Ending::Panicked) => TaskStatus::Panicked,
-            Step::Cancelling | Step::Ended(Ending::Cancelled | Ending::Abandoned) => {
-                TaskStatus::Cancelled
-            }
+            Snapshot::Pending(_) => TaskStatus::Pending,
+            Snapshot::Running(_) | Snapshot::Stopping | Snapshot::Closing => TaskStatus::Running,
+            Snapshot::Ended(Ending::Completed) => TaskStatus::Completed,
+            Snapshot::Ended(Ending::Panicked) => TaskStatus::Panicked,
+            Snapshot::Cancelling | Snapshot::Ended(_) => TaskStatus::Cancelled,
         }
     }
 
     pub(crate) fn is_stopping(&self) -> bool {
-        self.load() == Step::Stopping
+        self.load() == Snapshot::Stopping
     }
 
     #[inline]
-    pub(super) fn start(&self, now: Nanos) -> AfterStart<()> {
-        self.update(|step| match step {
-            Step::Pending(due) if due <= now => {
-                (Some(Step::Running(None)), AfterStart::Run((), due))
+    pub(super) fn start(&self, now: Nanos, expiry: Nanos) -> AfterStart<()> {
+        self.update(|state| match state {
+            Snapshot::Pending(due) if due < expiry => {
+                (Some(Snapshot::Cancelling), AfterStart::Expired(()))
             }
-            Step::Pending(later) => (None, AfterStart::NotDue(later)),
+            Snapshot::Pending(due) if due <= now => {
+                (Some(Snapshot::Running(None)), AfterStart::Run((), due))
+            }
+            Snapshot::Pending(later) => (None, AfterStart::NotDue(later)),
             _ => (None, AfterStart::Cancelled),
         })
     }
 
     #[inline]
     pub(super) fn cancel(&self, kind: Kind) -> AfterCancel<()> {
-        self.update(|step| match step {
-            Step::Pending(due) => (Some(Step::Cancelling), AfterCancel::End((), due)),
-            Step::Running(_) if kind.recurs() => (Some(Step::Stopping), AfterCancel::LeaveToRunner),
-            Step::Running(_) => (Some(Step::Stopping), AfterCancel::TooLate),
+        self.update(|state| match state {
+            Snapshot::Pending(due) => (Some(Snapshot::Cancelling), AfterCancel::End((), due)),
+            Snapshot::Running(_) if kind.recurs() => {
+                (Some(Snapshot::Stopping), AfterCancel::LeaveToRunner)
+            }
+            Snapshot::Running(_) => (Some(Snapshot::Stopping), AfterCancel::TooLate),
             _ => (None, AfterCancel::TooLate),
         })
     }
 
     #[inline]
     pub(crate) fn reschedule(&self, kind: Kind, to: Nanos, replace: Replace) -> AfterMove {
-        let choose = |old: Nanos| match replace {
-            Replace::Any => to,
-            Replace::Later => to.min(old),
-        };
-        self.update(|step| match step {
-            Step::Pending(old) if to < old => (Some(Step::Pending(to)), AfterMove::Refile(old)),
-            Step::Pending(old) => (Some(Step::Pending(choose(old))), AfterMove::Done(Some(old))),
-            Step::Running(old) if kind.recurs() => {
-                let next = old.map_or(to, choose);
-                (Some(Step::Running(Some(next))), AfterMove::Done(old))
+        self.update(|state| match state {
+            Snapshot::Pending(old) => match replace.apply(old, to) {
+                new if new < old => (Some(Snapshot::Pending(new)), AfterMove::Earlier(old)),
+                new => (Some(Snapshot::Pending(new)), AfterMove::Done(Some(old))),
+            },
+            Snapshot::Running(old) if kind.recurs() => {
+                let next = replace.apply(old.unwrap_or(Nanos::UNARMED), to);
+                (Some(Snapshot::Running(Some(next))), AfterMove::Done(old))
             }
             _ => (None, AfterMove::TooLate),
         })
@@ -249,9 +287,9 @@ impl State {
 
     /// Makes a running task wait again: until `planned`, unless it was rescheduled meanwhile.
     pub(super) fn rearm(&self, planned: Nanos) -> Stop {
-        self.update(|step| match step {
-            Step::Running(next) => {
-                let pending = Step::Pending(next.unwrap_or(planned));
+        self.update(|state| match state {
+            Snapshot::Running(next) => {
+                let pending = Snapshot::Pending(next.unwrap_or(planned));
                 (Some(pending), Stop::NotRequested)
             }
             _ => (None, Stop::Requested),
@@ -260,16 +298,16 @@ impl State {
 
     /// Settles the race between a recurring task's own ending and `cancel`.
     pub(super) fn close(&self) -> Stop {
-        self.update(|step| match step {
-            Step::Running(_) => (Some(Step::Closing), Stop::NotRequested),
+        self.update(|state| match state {
+            Snapshot::Running(_) => (Some(Snapshot::Closing), Stop::NotRequested),
             _ => (None, Stop::Requested),
         })
     }
 
-    /// Called once, by the thread that won the last claim.
+    /// Called once, by the thread that got the last run guard.
     #[inline]
     pub(crate) fn end(&self, ending: Ending) {
-        self.0.store(Step::Ended(ending).pack(), Release);
+        self.0.store(Snapshot::Ended(ending).pack(), Release);
     }
 }
 
@@ -285,20 +323,20 @@ pub(super) enum Dropper {
 pub(super) struct Refs(AtomicU32);
 
 impl Refs {
-    const JOINER: u32 = 1;
+    const JOIN_INTEREST: u32 = 1;
     const OUTPUT: u32 = 2;
     const ONE: u32 = 4;
 
-    /// For a ticket alone.
+    /// For an entry alone.
     #[inline]
     pub(super) fn detached() -> Self {
         Self(AtomicU32::new(Self::ONE))
     }
 
-    /// For a ticket and a joiner.
+    /// For an entry and a join handle.
     #[inline]
     pub(super) fn joinable() -> Self {
-        Self(AtomicU32::new(2 * Self::ONE + Self::JOINER))
+        Self(AtomicU32::new(2 * Self::ONE + Self::JOIN_INTEREST))
     }
 
     #[inline]
@@ -321,26 +359,27 @@ impl Refs {
         }
     }
 
-    /// Offers the result to the joiner, and says who drops it.
+    /// Offers the result to the join handle, and says who drops it.
     #[inline]
     pub(super) fn publish_output(&self) -> Dropper {
-        // Release, with `has_output` and `lose_joiner`: they see the result.
-        match self.0.fetch_or(Self::OUTPUT, Release) & Self::JOINER {
+        // Release, with `take_output` and `lose_join_interest`: they see the result.
+        match self.0.fetch_or(Self::OUTPUT, Release) & Self::JOIN_INTEREST {
             0 => Dropper::Caller,
             _ => Dropper::Other,
         }
     }
 
-    pub(super) fn has_output(&self) -> bool {
+    /// For the join handle: returns whether there is a result, which is then the caller's to move.
+    pub(super) fn take_output(&self) -> bool {
         // Acquire: see `publish_output`.
-        self.0.load(Acquire) & Self::OUTPUT != 0
+        self.0.fetch_and(!Self::OUTPUT, Acquire) & Self::OUTPUT != 0
     }
 
-    /// Gives up the joiner's interest, and says who drops the result.
+    /// Gives up the join handle's interest, and says who drops the result.
     #[inline]
-    pub(super) fn lose_joiner(&self) -> Dropper {
+    pub(super) fn lose_join_interest(&self) -> Dropper {
         // Acquire: see `publish_output`.
-        match self.0.fetch_sub(Self::JOINER, Acquire) & Self::OUTPUT {
+        match self.0.fetch_sub(Self::JOIN_INTEREST, Acquire) & Self::OUTPUT {
             0 => Dropper::Other,
             _ => Dropper::Caller,
         }
@@ -352,22 +391,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_step_has_a_word_of_its_own() {
+    fn every_state_has_a_word_of_its_own() {
         use Ending::*;
 
         let times = [Nanos::ZERO, Nanos::NEVER, Nanos::UNARMED];
-        let steps = [
-            Step::Running(None),
-            Step::Stopping,
-            Step::Closing,
-            Step::Cancelling,
+        let states = [
+            Snapshot::Running(None),
+            Snapshot::Stopping,
+            Snapshot::Closing,
+            Snapshot::Cancelling,
         ]
         .into_iter()
-        .chain(times.map(Step::Pending))
-        .chain(times.map(Some).map(Step::Running))
-        .chain([Completed, Panicked, Cancelled, Abandoned].map(Step::Ended));
-        for step in steps {
-            assert_eq!(Step::unpack(step.pack()), step);
+        .chain(times.map(Snapshot::Pending))
+        .chain(times.map(Some).map(Snapshot::Running))
+        .chain([Completed, Panicked, Cancelled, Abandoned, Expired].map(Snapshot::Ended));
+        for state in states {
+            assert_eq!(Snapshot::unpack(state.pack()), state);
         }
     }
 }

@@ -8,10 +8,19 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use crate::util::sync::{scaled, thread_local};
 
 /// Which copy of some per-shard state. It is below the [`ShardCount`] that it came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Shard(u8);
 
 impl Shard {
+    /// The most that a scheduler has.
+    pub(crate) const COUNT: usize = scaled(64, 2);
+
+    #[inline]
+    pub(crate) fn nth(index: usize) -> Self {
+        Self(index as u8)
+    }
+
+    #[inline]
     pub(crate) fn index(self) -> usize {
         self.0.into()
     }
@@ -23,12 +32,22 @@ pub(crate) struct ShardCount(u8);
 
 impl ShardCount {
     pub(crate) const ONE: Self = Self(1);
-    const MAX: usize = scaled(64, 2);
 
     /// Four for each core, so that two threads that run at the same moment seldom share one.
     pub(crate) fn for_cores(cores: NonZeroUsize) -> Self {
         let wanted = cores.get().saturating_mul(4);
-        Self(wanted.min(Self::MAX).next_power_of_two() as u8)
+        Self(wanted.min(Shard::COUNT).next_power_of_two() as u8)
+    }
+
+    /// The count for which `copies` were made, one for each shard.
+    #[inline]
+    pub(crate) fn of<T>(copies: &[T]) -> Self {
+        Self(copies.len() as u8)
+    }
+
+    /// This count, or the power of two that covers `most` if that is less.
+    pub(crate) fn at_most(self, most: usize) -> Self {
+        Self(self.get().min(most).next_power_of_two() as u8)
     }
 
     pub(crate) fn get(self) -> usize {
@@ -38,18 +57,18 @@ impl ShardCount {
     /// The calling thread's shard, which never changes.
     #[inline]
     pub(crate) fn current(self) -> Shard {
-        self.nth(thread_number())
+        self.wrap(thread_number())
     }
 
     /// Counts round the shards.
     #[inline]
-    pub(crate) fn nth(self, number: u8) -> Shard {
+    pub(crate) fn wrap(self, number: u8) -> Shard {
         Shard(number & (self.0 - 1))
     }
 
     /// Every shard, beginning with `first`.
     pub(crate) fn all_from(self, first: Shard) -> impl Iterator<Item = Shard> {
-        (0..self.0).map(move |step| self.nth(first.0 + step))
+        (0..self.0).map(move |step| self.wrap(first.0 + step))
     }
 
     pub(crate) fn all(self) -> impl Iterator<Item = Shard> {
@@ -86,8 +105,9 @@ impl<T> Sharded<T> {
         Self(count.all().map(make).collect())
     }
 
+    #[inline]
     pub(crate) fn count(&self) -> ShardCount {
-        ShardCount(self.0.len() as u8)
+        ShardCount::of(&self.0)
     }
 
     /// The calling thread's copy.

@@ -1,40 +1,130 @@
 //! The `tracing` feature. Without it, everything here is empty.
 
-#![cfg_attr(not(feature = "tracing"), allow(unused_variables))]
-
-use crate::error::RejectReason;
-use crate::task::TaskId;
-use crate::util::unwind::Payload;
-
-/// The span that was current when a task was submitted.
-pub(crate) struct Span(#[cfg(feature = "tracing")] tracing::Span);
-
-impl Span {
-    #[inline]
-    pub(crate) fn current() -> Self {
-        Self(
-            #[cfg(feature = "tracing")]
-            crate::util::unwind::catch(tracing::Span::current)
-                .unwrap_or_else(|_| tracing::Span::none()),
-        )
-    }
-
-    /// Enters the span until the result is dropped.
-    #[inline]
-    pub(crate) fn enter(&self) -> impl Sized {
-        #[cfg(feature = "tracing")]
-        self.0.enter()
-    }
+/// Whether a task runs in the span that it was submitted in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Spans {
+    Propagate,
+    Ignore,
 }
 
-pub(crate) fn panicked(task: TaskId, payload: &Payload) {
-    #[cfg(feature = "tracing")]
-    crate::util::unwind::contain(|| {
-        tracing::error!(target: "tourbillon", %task, panic = payload.message(), "task panicked");
-    });
+#[cfg(not(feature = "tracing"))]
+pub(crate) use self::disabled::*;
+#[cfg(feature = "tracing")]
+pub(crate) use self::enabled::*;
+
+#[cfg(not(feature = "tracing"))]
+mod disabled {
+    use std::fmt::{Debug, Display};
+
+    use super::Spans;
+
+    pub(crate) struct Span;
+
+    impl Span {
+        #[inline]
+        #[expect(clippy::extra_unused_type_parameters)]
+        pub(crate) fn current<F: 'static>(_: Spans) -> Self {
+            Self
+        }
+
+        #[inline]
+        pub(crate) fn run<R>(&self, _task: impl Display, closure: impl FnOnce() -> R) -> R {
+            closure()
+        }
+    }
+
+    pub(crate) fn rejected(_reason: impl Debug) {}
 }
 
-pub(crate) fn rejected(reason: RejectReason) {
-    #[cfg(feature = "tracing")]
-    crate::util::unwind::contain(|| tracing::warn!(target: "tourbillon", ?reason, "task rejected"));
+#[cfg(feature = "tracing")]
+mod enabled {
+    use std::any::TypeId;
+    use std::cell::RefCell;
+    use std::fmt::{Debug, Display};
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    use std::panic;
+
+    use super::Spans;
+    use crate::util::unwind::{catch, contain};
+
+    /// How many generations of tasks may nest their spans before a repeat counts as a loop.
+    const MAX_DEPTH: u8 = 16;
+
+    thread_local! {
+        /// The span of the task that this thread is running.
+        static RUNNING: RefCell<Option<Span>> = const { RefCell::new(None) };
+    }
+
+    /// The span that a task runs in.
+    ///
+    /// A task that opens a span and submits itself from inside it would make each span the child of
+    /// the last, without end. So a span records its ancestry, and once that is deep, a submission
+    /// that has already occurred in it stays in the running task's span.
+    #[derive(Clone)]
+    pub(crate) struct Span {
+        span: tracing::Span,
+        depth: u8,
+        /// A Bloom filter of the ancestors' closure types and span call sites.
+        ancestry: u64,
+    }
+
+    impl Span {
+        const NONE: Self = Self {
+            span: tracing::Span::none(),
+            depth: 0,
+            ancestry: 0,
+        };
+
+        /// The span for a closure of type `F` that is submitted now.
+        #[inline]
+        pub(crate) fn current<F: 'static>(spans: Spans) -> Self {
+            match spans {
+                Spans::Propagate => {
+                    catch(|| Self::capture(TypeId::of::<F>())).unwrap_or(Self::NONE)
+                }
+                Spans::Ignore => Self::NONE,
+            }
+        }
+
+        fn capture(closure: TypeId) -> Self {
+            let span = tracing::Span::current();
+            if span.is_none() {
+                return Self::NONE;
+            }
+            let running = RUNNING.try_with(|running| running.borrow().clone());
+            let Ok(Some(running)) = running else {
+                return Self { span, ..Self::NONE };
+            };
+            let site = (closure, span.metadata().map(|span| span.callsite()));
+            let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(site);
+            let bits = 1 << (hash % 64) | 1 << (hash / 64 % 64) | 1 << (hash / 4096 % 64);
+            let is_loop = running.depth >= MAX_DEPTH && running.ancestry & bits == bits;
+            if is_loop || running.span.id() == span.id() {
+                return running;
+            }
+            Self {
+                span,
+                depth: running.depth.saturating_add(1),
+                ancestry: running.ancestry | bits,
+            }
+        }
+
+        /// Calls `closure` in the span, and reports its panic there before passing it on.
+        pub(crate) fn run<R>(&self, task: impl Display, closure: impl FnOnce() -> R) -> R {
+            let replace = |span| RUNNING.try_with(|running| running.replace(span)).ok()?;
+            let _entered = self.span.enter();
+            let outer = replace((!self.span.is_none()).then(|| self.clone()));
+            let result = catch(closure);
+            replace(outer);
+            result.unwrap_or_else(|payload| {
+                let panic = payload.message();
+                contain(|| tracing::error!(target: "tourbillon", %task, panic, "task panicked"));
+                panic::resume_unwind(payload.into_inner())
+            })
+        }
+    }
+
+    pub(crate) fn rejected(reason: impl Debug) {
+        contain(|| tracing::warn!(target: "tourbillon", ?reason, "task rejected"));
+    }
 }

@@ -1,152 +1,253 @@
-//! A block of cells. A cell is empty, holds one ticket, or is sealed for good.
+//! A block of cells. A cell is empty, holds one entry, or is sealed.
+//!
+//! Only an empty cell can be filled, by a compare-and-swap. A chunk that serves no slot has every
+//! cell sealed. The cells are all that correctness rests on: the other fields say where to try.
 
 #![allow(unsafe_code)]
 
 use std::array;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::level::SlotId;
-use crate::task::{Header, Task, Ticket};
+use crate::task::{Entry, Header, Location, Owner, TaskRef};
+use crate::util::meter;
 use crate::util::shard::Shard;
+use crate::util::stack::END;
 use crate::util::sync::hint::{HintU8, HintU64};
-use crate::util::sync::{AtomicPtr, Canary, scaled};
+use crate::util::sync::{AtomicPtr, AtomicU32, Canary, scaled};
 
 /// With the header, 504 bytes: glibc's 512-byte class, and 8.5 bytes a timer.
 pub(super) const CELLS: usize = scaled(60, 2);
+const ALL_CELLS: u64 = (1 << CELLS) - 1;
 
-/// No task has this address.
-const SEALED: *mut Header = ptr::without_provenance_mut(1);
+/// In `next_partial`: the chunk is not on its slot's stack of chunks with holes.
+pub(super) const UNLISTED: u32 = END - 1;
 
-pub(super) struct Chunk {
-    canary: Canary,
-    /// A bit for each cell that a ticket has left. Like `fresh`, it only says where to try.
-    holes: HintU64,
-    /// The first cell that has never been used.
-    fresh: HintU8,
-    pub(super) shard: Shard,
-    pub(super) slot: SlotId,
-    /// The chunk that led the slot's list before this one.
-    pub(super) next: AtomicPtr<Chunk>,
-    cells: [AtomicPtr<Header>; CELLS],
+/// A chunk's number in the arena.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ChunkId(pub(super) u32);
+
+/// One cell of one chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct CellId {
+    pub(super) chunk: ChunkId,
+    pub(super) index: u8,
 }
 
-const _: () = assert!(size_of::<Chunk>() <= scaled(504, usize::MAX));
+impl CellId {
+    const INDEX_BITS: u32 = 6;
+    /// The last chunk number is left to the named values of [`Location`].
+    pub(super) const CHUNKS: u32 = u32::MAX >> Self::INDEX_BITS;
+}
 
-/// Which kind of empty cell a ticket went into.
+impl From<CellId> for Location {
+    #[inline]
+    fn from(cell: CellId) -> Self {
+        Self(cell.chunk.0 << CellId::INDEX_BITS | u32::from(cell.index))
+    }
+}
+
+impl From<Location> for CellId {
+    #[inline]
+    fn from(location: Location) -> Self {
+        Self {
+            chunk: ChunkId(location.0 >> Self::INDEX_BITS),
+            index: (location.0 % (1 << Self::INDEX_BITS)) as u8,
+        }
+    }
+}
+
+/// A slot, between two of the times that the driver takes it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct SlotVersion {
+    pub(super) shard: Shard,
+    pub(super) slot: SlotId,
+    pub(super) version: u32,
+}
+
+/// What a chunk is being used for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Home {
+    Slot(SlotVersion),
+    Expiring,
+    None,
+}
+
+impl Home {
+    const EXPIRING: u64 = u64::MAX - 1;
+    const NONE: u64 = u64::MAX;
+
+    #[inline]
+    fn pack(self) -> u64 {
+        match self {
+            Self::Slot(at) => {
+                (at.shard.index() as u64) << 48
+                    | (at.slot.index() as u64) << 32
+                    | u64::from(at.version)
+            }
+            Self::Expiring => Self::EXPIRING,
+            Self::None => Self::NONE,
+        }
+    }
+
+    #[inline]
+    fn unpack(word: u64) -> Self {
+        match word {
+            Self::EXPIRING => Self::Expiring,
+            Self::NONE => Self::None,
+            _ => Self::Slot(SlotVersion {
+                shard: Shard::nth((word >> 48) as usize),
+                slot: SlotId::nth((word >> 32) as u16),
+                version: word as u32,
+            }),
+        }
+    }
+}
+
+/// Which kind of empty cell an entry went into.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Filled {
     Hole,
     Fresh,
 }
 
-/// A chunk that is known to be alive, with a pointer that is fit to be stored and later freed.
-#[derive(Clone, Copy)]
-pub(super) struct ChunkRef<'a> {
-    pub(super) pointer: NonNull<Chunk>,
-    pub(super) chunk: &'a Chunk,
+pub(super) struct Chunk<O: Owner> {
+    pub(super) canary: Canary,
+    home: HintU64,
+    /// A bit for each cell that is empty.
+    vacant: HintU64,
+    /// The first cell that has not been used since the chunk was opened.
+    fresh: HintU8,
+    /// In an expiring chunk, how many of the driver's keys name its cells. Only the driver uses it.
+    pub(super) keys: HintU8,
+    /// The chunk below this one on its slot's stack of chunks with holes.
+    pub(super) next_partial: AtomicU32,
+    cells: [AtomicPtr<Header<O>>; CELLS],
 }
 
-impl ChunkRef<'_> {
-    /// # Safety
-    ///
-    /// `pointer` is null, or a chunk that is not freed while the result is in use.
-    #[inline]
-    pub(super) unsafe fn new(pointer: *mut Chunk) -> Option<Self> {
-        let pointer = NonNull::new(pointer)?;
-        // SAFETY: the caller's word.
-        let chunk = unsafe { pointer.as_ref() };
-        chunk.canary.check();
-        Some(Self { pointer, chunk })
+impl<O: Owner> Chunk<O> {
+    /// No task has this address.
+    const SEALED: *mut Header<O> = ptr::without_provenance_mut(1);
+
+    pub(super) fn sealed() -> Self {
+        const { assert!(size_of::<Self>() <= scaled(504, usize::MAX)) };
+        Self {
+            canary: Canary::new(),
+            home: HintU64::from(Home::NONE),
+            vacant: HintU64::default(),
+            fresh: HintU8::default(),
+            keys: HintU8::default(),
+            next_partial: AtomicU32::new(UNLISTED),
+            cells: array::from_fn(|_| AtomicPtr::new(Self::SEALED)),
+        }
     }
 
-    /// Publishes `ticket`, after which any thread may take it, or gives it back for want of a cell.
     #[inline]
-    pub(super) fn fill(self, mut ticket: Ticket) -> Result<Filled, Ticket> {
-        while let Some((index, filled)) = self.chunk.next_vacancy() {
-            let cell = &self.chunk.cells[usize::from(index)];
-            // Wheel rule 2: the address is written only after seeing a cell that is not sealed.
-            if !cell.load(Relaxed).is_null() {
-                continue;
-            }
-            let address = ticket.address();
-            address.cell.store(index, Relaxed);
-            // Release, with the load in `Wheel::remove`: the chunk is initialised.
-            address.chunk.store(self.pointer.as_ptr().cast(), Release);
-            let raw = ticket.into_raw();
-            // Release: see `take` and `drain`.
-            if (cell.compare_exchange(ptr::null_mut(), raw.as_ptr(), Release, Relaxed)).is_ok() {
-                return Ok(filled);
+    pub(super) fn home(&self) -> Home {
+        Home::unpack(self.home.get())
+    }
+
+    #[inline]
+    pub(super) fn serves(&self, slot: SlotVersion) -> bool {
+        self.home.get() == Home::Slot(slot).pack()
+    }
+
+    pub(super) fn set_home(&self, home: Home) {
+        self.home.set(home.pack());
+    }
+
+    /// Empties the cells of a sealed chunk that the caller has just allocated.
+    pub(super) fn open(&self) {
+        (self.cells.iter()).for_each(|cell| cell.store(ptr::null_mut(), Relaxed));
+        self.vacant.set(ALL_CELLS);
+        self.fresh.set(0);
+        self.next_partial.store(UNLISTED, Relaxed);
+    }
+
+    /// Publishes `entry`, after which any thread may take it, or gives it back for want of a cell.
+    #[inline]
+    pub(super) fn fill(&self, chunk: ChunkId, mut entry: Entry<O>) -> Result<Filled, Entry<O>> {
+        loop {
+            let vacant = self.vacant.get();
+            let index = vacant.trailing_zeros() as u8;
+            let Some(cell) = self.cells.get(usize::from(index)) else {
+                return Err(entry);
+            };
+            self.vacant.set(vacant & (vacant - 1));
+            entry.set_location(CellId { chunk, index }.into());
+            let raw = entry.into_raw();
+            // It releases the task to `take` and `seal`. SeqCst, with the fence in `Slots::take`: the
+            // version that is read after this is that of a list which the driver has yet to take.
+            if (cell.compare_exchange(ptr::null_mut(), raw.as_ptr(), SeqCst, Relaxed)).is_ok() {
+                if index < self.fresh.get() {
+                    return Ok(Filled::Hole);
+                }
+                self.fresh.set(index + 1);
+                return Ok(Filled::Fresh);
             }
             // SAFETY: wheel rule 1: the pointer never reached a cell.
-            ticket = unsafe { Ticket::from_raw(raw) };
+            entry = unsafe { Entry::from_raw(raw) };
         }
-        Err(ticket)
-    }
-}
-
-impl Chunk {
-    pub(super) fn new(shard: Shard, slot: SlotId) -> Box<Self> {
-        Box::new(Self {
-            canary: Canary::new(),
-            holes: HintU64::default(),
-            fresh: HintU8::default(),
-            shard,
-            slot,
-            next: AtomicPtr::new(ptr::null_mut()),
-            cells: array::from_fn(|_| AtomicPtr::new(ptr::null_mut())),
-        })
     }
 
-    /// Strikes a cell off the hints, and returns its index.
+    /// Publishes `entry` in a sealed cell of a chunk that only the caller fills.
     #[inline]
-    fn next_vacancy(&self) -> Option<(u8, Filled)> {
-        let holes = self.holes.get();
-        if holes != 0 {
-            self.holes.set(holes & (holes - 1));
-            return Some((holes.trailing_zeros() as u8, Filled::Hole));
-        }
-        let fresh = self.fresh.get();
-        (usize::from(fresh) < CELLS).then(|| {
-            self.fresh.set(fresh + 1);
-            (fresh, Filled::Fresh)
-        })
+    pub(super) fn unseal_with(&self, cell: CellId, entry: Entry<O>) {
+        entry.set_location(cell.into());
+        // Release, with `take`: whoever takes the entry sets its location after this did.
+        self.cells[usize::from(cell.index)].store(entry.into_raw().as_ptr(), Release);
     }
 
-    pub(super) fn is_vacant(&self) -> bool {
-        self.cells.iter().all(|cell| cell.load(Relaxed).is_null())
-    }
-
-    /// Takes `task`'s ticket, if it is in the cell that the task names.
+    /// Takes `task`'s entry, if it is in the cell at `index`.
     #[inline]
-    pub(super) fn take(&self, task: &Task) -> Option<Ticket> {
-        let index = task.address().cell.load(Relaxed);
+    pub(super) fn take(&self, index: u8, task: &TaskRef<O>) -> Option<Entry<O>> {
         let cell = self.cells.get(usize::from(index))?;
-        // Acquire, with `fill`: the address is cleared after it was set.
+        // Acquire, with `fill` and `unseal_with`: the last holder has finished with the entry.
         let taken = cell.compare_exchange(task.as_ptr(), ptr::null_mut(), Acquire, Relaxed);
-        // SAFETY: wheel rule 1: this exchange took the pointer out of its cell.
-        let ticket = unsafe { Ticket::from_raw(NonNull::new(taken.ok()?)?) };
-        forget_address(&ticket);
-        self.holes.set(self.holes.get() | 1 << index);
         self.canary.check();
-        Some(ticket)
+        // SAFETY: wheel rule 1: this exchange took the pointer out of its cell.
+        Some(unsafe { Entry::from_raw(NonNull::new(taken.ok()?)?) })
     }
 
-    /// Seals every cell, and moves the tickets to `out`.
-    pub(super) fn drain(&self, out: &mut Vec<Ticket>) {
-        let first = out.len();
-        for cell in &self.cells {
-            // Acquire, with `fill`: the task is initialised and its address is set.
-            let raw = NonNull::new(cell.swap(SEALED, Acquire)).filter(|raw| raw.as_ptr() != SEALED);
-            // SAFETY: wheel rule 1: this swap took the pointer out of its cell.
-            out.extend(raw.map(|raw| unsafe { Ticket::from_raw(raw) }));
-        }
-        // In a pass of their own, with no atomic exchange between them, the cache misses overlap.
-        out[first..].iter().for_each(forget_address);
+    /// Offers a cell that has just been emptied to the next insertion.
+    #[inline]
+    pub(super) fn mark_vacant(&self, index: u8) {
+        self.vacant.set(self.vacant.get() | 1 << index);
+    }
+
+    pub(super) fn looks_empty(&self) -> bool {
+        self.vacant.get() == ALL_CELLS
+    }
+
+    pub(super) fn is_cell_empty(&self, index: u8) -> bool {
+        self.cells[usize::from(index)].load(Relaxed).is_null()
+    }
+
+    /// Seals the cell at `index`, and returns the entry that was in it.
+    #[inline]
+    pub(super) fn seal(&self, index: u8) -> Option<Entry<O>> {
+        // Acquire, with `fill`: the task is initialised.
+        let raw = self.cells[usize::from(index)].swap(Self::SEALED, Acquire);
+        let raw = NonNull::new(raw).filter(|raw| raw.as_ptr() != Self::SEALED)?;
+        // SAFETY: wheel rule 1: this swap took the pointer out of its cell.
+        Some(unsafe { Entry::from_raw(raw) })
+    }
+
+    /// Seals every cell, and moves the entries to `out`.
+    pub(super) fn drain(&self, out: &mut Vec<Entry<O>>) {
+        meter::count(CELLS / 8);
+        self.set_home(Home::None);
+        out.extend((0..CELLS as u8).filter_map(|index| self.seal(index)));
     }
 }
 
-#[inline]
-fn forget_address(ticket: &Ticket) {
-    ticket.address().chunk.store(ptr::null_mut(), Relaxed);
+impl<O: Owner> Drop for Chunk<O> {
+    fn drop(&mut self) {
+        for (index, cell) in (0..).zip(&self.cells) {
+            if cell.load(Relaxed).addr() > Self::SEALED.addr() {
+                drop(self.seal(index));
+            }
+        }
+    }
 }

@@ -28,20 +28,24 @@ impl Level {
         (0..LEVELS).map(Self)
     }
 
+    #[inline]
     fn shift(self) -> usize {
         TICK_BITS + self.0 * LEVEL_BITS
     }
 
     /// Numbers this level's slots from the origin, without wrapping.
+    #[inline]
     fn number(self, time: Nanos) -> u64 {
         time.0 >> self.shift()
     }
 
     /// How many slots ahead of the clock this level's slots are taken.
+    #[inline]
     fn lead(self) -> u64 {
         u64::from(self != Self::FINEST)
     }
 
+    #[inline]
     pub(crate) fn first_slot(self) -> SlotId {
         SlotId((self.0 * SLOTS_PER_LEVEL) as u16)
     }
@@ -58,6 +62,11 @@ impl SlotId {
     pub(crate) const PARKED: Self = Self(Self::INBOX.0 + 1);
     pub(crate) const COUNT: usize = Self::PARKED.0 as usize + 1;
     pub(crate) const PER_LEVEL: usize = SLOTS_PER_LEVEL;
+
+    #[inline]
+    pub(crate) fn nth(index: u16) -> Self {
+        Self(index)
+    }
 
     #[inline]
     pub(crate) fn index(self) -> usize {
@@ -135,8 +144,20 @@ impl Elapsed {
     }
 
     /// Within a tick nothing is taken, so there is no need to publish the new time.
+    #[inline]
     pub(crate) fn is_in_later_tick_than(self, other: Self) -> bool {
         Level::FINEST.number(self.0) > Level::FINEST.number(other.0)
+    }
+
+    /// Whether coming here from `earlier` takes a slot of `level`. If not, it takes no coarser one.
+    #[inline]
+    pub(crate) fn may_take(self, level: Level, earlier: Self) -> bool {
+        level.number(self.0) > level.number(earlier.0)
+    }
+
+    #[inline]
+    pub(crate) fn has_begun_tick_of(self, deadline: Nanos) -> bool {
+        !deadline.is_never() && !Self(deadline).is_in_later_tick_than(self)
     }
 
     #[inline]

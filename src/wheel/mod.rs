@@ -1,151 +1,247 @@
-//! The hierarchical timing wheel, where tickets wait for their deadlines.
+//! The hierarchical timing wheel, where tasks wait for their deadlines.
 //!
-//! Any thread inserts and removes tickets through [`Wheel`], with no lock. One thread at a time
-//! turns it, through [`Hand`].
+//! Any thread inserts and removes entries through [`Wheel`], with no lock. One thread at a time
+//! advances it, through [`WheelDriver`].
+//!
+//! ```text
+//!     shard ── slot ──▶ chunk ──▶ chunk ──▶ chunk        a cell is empty, holds an entry, or is sealed
+//!                                 │ │ │ │ 60 cells ──▶ task ──▶ its location: (chunk, cell)
+//! ```
+//!
+//! An entry is in a cell for as long as it is in the wheel, except for the moment in which a thread
+//! moves it to another. So `cancel` can nearly always take it out at once.
+//!
+//! # Inserting, against the driver taking the slot
+//!
+//! 1. The inserter fills a cell, lowers the slot's earliest deadline and sets its occupied bit.
+//! 2. It then reads the slot's version and the wheel's elapsed time again.
+//! 3. The driver raises the elapsed time before it reads the occupied bits, and raises a slot's
+//!    version before it reads the earliest deadline.
+//!
+//! All of these are `SeqCst` or have a fence between them. So either the driver finds the entry in
+//! time, or the inserter finds that it was overtaken, takes its entry back and starts again.
+//!
+//! # Cancelling or moving earlier, against a cascade
+//!
+//! 1. The canceller changes the task's state, and then tries to take the entry from the cell that
+//!    the task names. If that fails it fences and tries once more.
+//! 2. The driver swaps the entry out of its old cell and reads the state. It drops the entry of a
+//!    cancelled task. Otherwise it fills a new cell, fences, and reads the state once more.
+//!
+//! Only one exchange can take an entry out of a cell. If the driver wins, one of the two fences comes
+//! first: the canceller finds the new cell, or the driver finds the new state and takes the entry
+//! back. [`Wheel::remove_changed`] is the first side, and [`Wheel::reinsert_with`] the second. Moving
+//! later needs neither, because whoever meets an entry reads its task's deadline afresh.
 //!
 //! # Access rules
 //!
-//! 1. **A filled cell owns a ticket.** Whoever exchanges the pointer out of it has the ticket.
-//! 2. **A pointer to a chunk** is written to a task's address or a slot's `reuse` only by a pinned
-//!    thread that has seen one of its cells unsealed. Whoever takes a ticket out of a cell, or fails
-//!    to put it in, changes the task's address before it unpins.
-//! 3. **A pinned thread** may use a chunk that it finds through a slot or a task until it unpins.
-//! 4. **Only the hand frees a chunk.** It takes the chunk from its slot and seals every cell. After
-//!    one grace period, rule 2 leaves no pointer to it but `reuse`, which the hand clears. After a
-//!    second, no thread holds one. The rest are freed with the wheel, when no thread can be in it.
+//! 1. **A filled cell owns an entry.** Whoever exchanges the pointer out of it has the entry.
+//! 2. **Chunks are named by number**, and reached only through the [`Arena`]. A number that is out of
+//!    date, or is another wheel's, leads to no chunk or to a live one, and never to freed memory.
+//! 3. **A chunk is freed** only with the wheel, or a grace period after its number stopped leading
+//!    to it. A thread is pinned while it uses a chunk that can be freed.
+//!
+//! A chunk is reused without a grace period, so a slow thread may be looking at one that now serves
+//! another slot. That loses no entry: the driver seals every cell before it lets a chunk go, and an
+//! inserter that fills a cell after the chunk's reuse finds that its slot's version has changed.
 
-mod batch;
+mod arena;
 mod chunk;
-mod hand;
+mod driver;
+mod expiring;
 pub(crate) mod level;
-mod reclaim;
+mod plan;
 mod slots;
 #[cfg(test)]
 mod tests;
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crossbeam_utils::CachePadded;
 
-use self::chunk::ChunkRef;
-pub(crate) use self::hand::Hand;
-use self::level::{Elapsed, Place};
-pub(crate) use self::slots::Density;
-use self::slots::Slots;
+use self::arena::Arena;
+use self::chunk::{CELLS, CellId, Home};
+pub(crate) use self::driver::{Budget, WheelDriver};
+use self::level::{Elapsed, Place, SlotId};
+use self::plan::CROWD_CHUNKS;
+use self::slots::{MIN_WASTED_CHUNKS, Put, Slots};
 use crate::clock::Nanos;
-use crate::task::{Kind, Task, Ticket};
+use crate::task::{Entry, Kind, Owner, TaskRef};
+use crate::util::OutOfMemory;
 use crate::util::shard::{Shard, ShardCount, Sharded};
-use crate::util::sync::{AtomicBool, AtomicIsize, AtomicU64};
+use crate::util::sync::{AtomicIsize, AtomicU64, AtomicUsize, fence, scaled};
 
-#[must_use = "a ticket that the hand will not find must be taken back"]
+#[must_use = "an entry that the driver may not find must be taken back"]
 pub(crate) enum Inserted {
-    /// The wheel must be turned by this time.
-    InTime(Nanos),
-    /// The hand went by meanwhile, and may not have seen the ticket.
-    TooLate,
+    /// The wheel must be polled by this time.
+    PollBy(Nanos),
+    /// The driver took or passed the slot meanwhile.
+    Overtaken,
 }
 
-pub(crate) struct Wheel {
+/// Whether cancels have left so many holes that the driver should repack the entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "a sparse wheel keeps its memory until it is polled"]
+pub(crate) enum Density {
+    Fine,
+    Sparse,
+}
+
+pub(crate) struct Wheel<O: Owner> {
     shards: Sharded<CachePadded<Slots>>,
-    cursor: CachePadded<AtomicU64>,
-    strays: CachePadded<Strays>,
+    arena: Arena<O>,
+    elapsed: CachePadded<AtomicU64>,
+    /// When the next crowded slot should be sorted.
+    next_crowd: CachePadded<AtomicU64>,
+    /// Entries that have been removed from the expiring chunks since the last sweep.
+    expiring_holes: CachePadded<AtomicUsize>,
+    /// Cancelled tasks whose entries were in no cell. Briefly negative if the holder is quick.
+    cancelled_in_flight: CachePadded<AtomicIsize>,
 }
 
-/// News of tickets that were in no cell when their tasks changed.
-struct Strays {
-    /// A task was moved earlier, and its ticket may be in the batch under the old deadline.
-    moved: AtomicBool,
-    /// Cancelled tasks whose tickets are still held. It is briefly negative if a holder is quick.
-    cancelled: AtomicIsize,
-}
-
-impl Wheel {
-    pub(crate) fn new(shards: ShardCount, now: Nanos) -> Self {
-        // Creates the collector here, so that no submitter waits for another to do it.
-        drop(reclaim::pin());
-        Self {
+impl<O: Owner> Wheel<O> {
+    /// A wheel that holds `preallocate` entries without calling the allocator.
+    pub(crate) fn new(
+        shards: ShardCount,
+        now: Nanos,
+        preallocate: usize,
+    ) -> Result<Self, OutOfMemory> {
+        Ok(Self {
+            arena: Arena::new(shards, chunks_for(preallocate, shards))?,
             shards: Sharded::new(shards, |shard| Slots::new(shard).into()),
-            cursor: AtomicU64::new(now.0).into(),
-            strays: CachePadded::new(Strays {
-                moved: AtomicBool::new(false),
-                cancelled: AtomicIsize::new(0),
-            }),
+            elapsed: AtomicU64::new(now.0).into(),
+            next_crowd: AtomicU64::new(Nanos::NEVER.0).into(),
+            expiring_holes: AtomicUsize::new(0).into(),
+            cancelled_in_flight: AtomicIsize::new(0).into(),
+        })
+    }
+
+    #[inline]
+    fn elapsed(&self) -> Elapsed {
+        // SeqCst, with the fence in `WheelDriver::advance`: see the module's first protocol.
+        Elapsed(Nanos(self.elapsed.load(SeqCst)))
+    }
+
+    /// Inserts the entry of a task that no other thread can cancel or move yet.
+    #[inline]
+    pub(crate) fn insert(&self, entry: Entry<O>, deadline: Nanos) -> Inserted {
+        self.insert_in(self.shards.count().current(), entry, deadline)
+    }
+
+    #[inline]
+    fn insert_in(&self, shard: Shard, entry: Entry<O>, deadline: Nanos) -> Inserted {
+        let place = self.elapsed().place(deadline);
+        let put = self.shards[shard].put(&self.arena, place.slot(), entry, deadline);
+        match (put, place) {
+            (Put::Overtaken, _) => Inserted::Overtaken,
+            (_, Place::Window(window)) if self.elapsed().has_passed(window) => Inserted::Overtaken,
+            (Put::Grew(chunks), Place::Window(window)) if chunks % CROWD_CHUNKS == 0 => {
+                Inserted::PollBy(place.poll_by(deadline).min(self.plan_for_crowd(window)))
+            }
+            _ => Inserted::PollBy(place.poll_by(deadline)),
         }
     }
 
-    #[inline]
-    pub(crate) fn local_shard(&self) -> Shard {
-        self.shards.count().current()
+    /// Inserts the entry of `task`, which other threads may be changing, and returns when the wheel
+    /// must be polled for it.
+    pub(crate) fn reinsert(&self, entry: Entry<O>, task: &TaskRef<O>) -> Nanos {
+        self.reinsert_with(entry, task, |entry, at| self.insert(entry, at))
     }
 
+    /// Publishes an entry with `put`, under the deadline that its task has now. It repeats only when
+    /// another thread has made progress.
     #[inline]
-    fn cursor(&self) -> Elapsed {
-        // SeqCst: see `insert`.
-        Elapsed(Nanos(self.cursor.load(SeqCst)))
-    }
-
-    /// Files `ticket` under `deadline`.
-    ///
-    /// It needs no fence. Whoever takes a slot exchanges its head and then each cell, and so finds
-    /// the ticket or makes the filer go elsewhere. What is left is to know that the slot will be
-    /// taken. Its mark is set or read with `SeqCst`, and so are the cursor, `next_turn` and the phase
-    /// after that. Whoever writes one of those three fences before reading the marks. So either they
-    /// find the mark, or the filer finds what they wrote.
-    #[inline]
-    pub(crate) fn insert(&self, shard: Shard, ticket: Ticket, deadline: Nanos) -> Inserted {
-        let place = self.cursor().place(deadline);
-        self.shards[shard].put(place.slot(), ticket, &reclaim::pin());
-        if matches!(place, Place::Window(window) if self.cursor().has_passed(window)) {
-            Inserted::TooLate
-        } else {
-            Inserted::InTime(place.poll_by(deadline))
+    fn reinsert_with(
+        &self,
+        mut entry: Entry<O>,
+        task: &TaskRef<O>,
+        mut put: impl FnMut(Entry<O>, Nanos) -> Inserted,
+    ) -> Nanos {
+        loop {
+            let Some(deadline) = task.state().deadline() else {
+                self.discard(entry);
+                return Nanos::NEVER;
+            };
+            let inserted = put(entry, deadline);
+            // With the fence in `remove_changed`: whoever cancels the task or moves it earlier finds
+            // the entry in its new cell, or this finds the change.
+            fence(SeqCst);
+            match inserted {
+                Inserted::PollBy(time) if task.state().deadline() >= Some(deadline) => return time,
+                _ => match self.remove(task) {
+                    Some((taken_back, _)) => entry = taken_back,
+                    None => return Nanos::NEVER,
+                },
+            }
         }
     }
 
-    /// Takes `task`'s ticket out of its cell, if it is in one.
+    /// Takes `task`'s entry out of the cell that the task names, if it is there.
     #[inline]
-    #[allow(unsafe_code)]
-    pub(crate) fn remove(&self, task: &Task) -> Option<(Ticket, Density)> {
-        let _pinned = reclaim::pin();
-        // Acquire, with `ChunkRef::fill`: the chunk is initialised.
-        let pointer = task.address().chunk.load(Acquire);
-        // SAFETY: rule 3: it was found through a task of this wheel while pinned.
-        let found = unsafe { ChunkRef::new(pointer.cast()) }?;
-        let ticket = found.chunk.take(task)?;
-        let slots = &self.shards[found.chunk.shard];
-        Some((ticket, slots.note_hole(found, self.local_shard())))
+    pub(crate) fn remove(&self, task: &TaskRef<O>) -> Option<(Entry<O>, Density)> {
+        let cell = CellId::from(task.location());
+        let chunk = self.arena.get(cell.chunk)?;
+        let entry = chunk.take(cell.index, task)?;
+        let density = match chunk.home() {
+            Home::Slot(slot) => {
+                let remover = self.shards.count().current();
+                self.shards[slot.shard].note_hole(slot, &chunk, cell, remover)
+            }
+            Home::Expiring => expiring::note_hole(&self.expiring_holes),
+            Home::None => Density::Fine,
+        };
+        Some((entry, density))
     }
 
-    /// Tells the hand that a ticket which it may be holding has an earlier deadline now.
-    pub(crate) fn note_stray_move(&self) {
-        // Release, with the swap in `Hand::turn`: it sees the new deadline. An exchange, so that it
-        // also sees those of the movers before this one.
-        self.strays.moved.swap(true, Release);
+    /// Takes the entry of a task that this thread has just cancelled or moved earlier. If there is
+    /// none to take, the thread that holds it will see the change.
+    #[inline]
+    pub(crate) fn remove_changed(&self, task: &TaskRef<O>) -> Option<(Entry<O>, Density)> {
+        self.remove(task).or_else(|| self.remove_after_fence(task))
     }
 
-    /// Counts a cancelled task whose ticket someone else will [`discard`](Self::discard).
-    pub(crate) fn note_stray_cancel(&self, task: &Task) {
-        self.count_stray(task, 1);
+    #[cold]
+    fn remove_after_fence(&self, task: &TaskRef<O>) -> Option<(Entry<O>, Density)> {
+        // With the fence in `reinsert_with`: this finds the new cell, or that finds the change.
+        fence(SeqCst);
+        self.remove(task)
     }
 
-    pub(crate) fn forget_stray_cancel(&self, task: &Task) {
-        self.count_stray(task, -1);
+    /// Counts a cancelled task whose entry another thread will [`discard`](Self::discard).
+    pub(crate) fn note_cancelled_in_flight(&self, task: &TaskRef<O>) {
+        self.count_in_flight(task, 1);
     }
 
-    fn count_stray(&self, task: &Task, change: isize) {
+    /// Drops the entry of a task that another thread cancelled.
+    pub(crate) fn discard(&self, entry: Entry<O>) {
+        self.forget_cancelled_in_flight(&entry);
+    }
+
+    /// The same, for an entry that the caller drops later.
+    pub(crate) fn forget_cancelled_in_flight(&self, entry: &Entry<O>) {
+        self.count_in_flight(entry, -1);
+    }
+
+    fn count_in_flight(&self, task: &TaskRef<O>, change: isize) {
         // An async timer never waits for a worker, so it cannot pile up behind one.
-        if task.kind() != Kind::Alarm {
-            self.strays.cancelled.fetch_add(change, Relaxed);
+        if task.kind() != Kind::Waker {
+            self.cancelled_in_flight.fetch_add(change, Relaxed);
         }
     }
 
-    /// Drops the ticket of a task that another thread cancelled.
-    pub(crate) fn discard(&self, ticket: Ticket) {
-        self.forget_stray_cancel(&ticket);
-    }
-
+    /// How many cancelled tasks still have an entry, which as a rule is in the run queue.
     #[inline]
-    pub(crate) fn stray_cancels(&self) -> usize {
-        self.strays.cancelled.load(Relaxed).max(0) as usize
+    pub(crate) fn cancelled_in_flight(&self) -> usize {
+        self.cancelled_in_flight.load(Relaxed).max(0) as usize
+    }
+}
+
+/// The chunks that `entries` can take up. Each slot of each shard may have one that is nearly empty,
+/// and repacking begins when half of the cells are holes and copies the rest.
+fn chunks_for(entries: usize, shards: ShardCount) -> usize {
+    let per_shard = scaled(SlotId::COUNT, 1) + 2 * MIN_WASTED_CHUNKS as usize;
+    match entries {
+        0 => 0,
+        _ => 4 * entries.div_ceil(CELLS) + shards.get() * per_shard,
     }
 }

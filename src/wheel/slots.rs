@@ -1,47 +1,72 @@
 //! One shard's slots: a list of chunks for each, and a bitmap of those that are in use.
-
-#![allow(unsafe_code)]
+//!
+//! Cancelling makes no garbage as long as the slot is still being filled, because its holes are
+//! used again where they lie. An insertion tries the slot's `current` chunk, then a stack of the
+//! chunks in which cancels have left holes, and only then links a new one. Those two are hints. A
+//! race can lose a hole from them, and then the hole waits for the driver to repack the shard, as do
+//! the holes of slots that nobody fills any more.
 
 use std::array;
-use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 
-use crossbeam_epoch::Guard;
-
-use super::chunk::{CELLS, Chunk, ChunkRef, Filled};
+use super::Density;
+use super::arena::Arena;
+use super::chunk::{CELLS, CellId, Chunk, ChunkId, Filled, Home, SlotVersion, UNLISTED};
 use super::level::{Level, Mask, SlotId};
-use crate::task::Ticket;
+use crate::clock::Nanos;
+use crate::task::{Entry, Owner};
+use crate::util::meter;
 use crate::util::shard::Shard;
-use crate::util::sync::hint::HintU64;
-use crate::util::sync::{self, AtomicPtr, AtomicU64, scaled};
+use crate::util::stack::{END, Head};
+use crate::util::sync::hint::{HintU32, HintU64};
+use crate::util::sync::{AtomicU32, AtomicU64, fence, scaled};
 
 /// Holes that would fill fewer chunks than this, 128 KiB, are not worth a wake-up.
-const MIN_WASTED_CHUNKS: u64 = scaled(256, 1) as u64;
+pub(super) const MIN_WASTED_CHUNKS: u64 = scaled(256, 1) as u64;
+
+/// How many chunks an insertion takes off the stack before it gives up on holes. Only a race leaves
+/// a full chunk there.
+const PARTIAL_TRIES: usize = scaled(4, 1);
 
 struct Slot {
-    /// The newest chunk.
-    head: AtomicPtr<Chunk>,
-    /// The chunk that a ticket last left. Filling that first means that timeouts which are
-    /// cancelled as fast as they are made keep to the same warm cells, and leave nothing to free.
-    reuse: AtomicPtr<Chunk>,
+    /// A [`Head`]: the newest chunk, and a version that rises each time that the slot is taken.
+    list: AtomicU64,
+    /// No entry in the slot has an earlier deadline. A cancel does not raise it.
+    earliest: AtomicU64,
+    /// The chunk that the last insertion used.
+    current: HintU32,
+    /// The top of the stack of other chunks that have holes.
+    partial: AtomicU32,
+    /// How many chunks the list has.
+    len: HintU32,
 }
 
-/// Whether a shard's cancels have left so many holes that its tickets should be repacked.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[must_use = "a sparse shard keeps its memory until the wheel is turned"]
-pub(crate) enum Density {
-    Fine,
-    Sparse,
+#[derive(Clone, Copy)]
+pub(super) enum Put {
+    Done,
+    /// The slot needed another chunk, and has this many now.
+    Grew(u32),
+    /// The driver took the slot meanwhile, and may not know the entry's deadline.
+    Overtaken,
+}
+
+/// The chunks that were in a slot when it was taken.
+pub(super) struct Taken {
+    pub(super) first: ChunkId,
+    /// No entry in them is due earlier, apart from those that their inserters will take back.
+    pub(super) earliest: Nanos,
 }
 
 #[repr(C)]
 pub(super) struct Slots {
+    /// A bit for each slot that may hold entries.
     occupied: [AtomicU64; SlotId::COUNT.div_ceil(64)],
-    shard: Shard,
+    pub(super) shard: Shard,
     slots: Box<[Slot]>,
-    /// How many chunks have been linked and not drained.
-    chunks: AtomicU64,
-    /// Cells that tickets have left since the last repacking, less those that were filled again.
+    /// How many chunks have ever been linked, and how many of those the driver has drained.
+    linked: AtomicU64,
+    drained: HintU64,
+    /// Cells that entries have left since the last repacking, less those that were filled again.
     /// The two wrap, and only their sum means anything. Other shards' threads keep an exact count,
     /// since any number of them may be cancelling at once.
     own_holes: HintU64,
@@ -51,32 +76,36 @@ pub(super) struct Slots {
 impl Slots {
     pub(super) fn new(shard: Shard) -> Self {
         let empty = |_| Slot {
-            head: AtomicPtr::new(ptr::null_mut()),
-            reuse: AtomicPtr::new(ptr::null_mut()),
+            list: AtomicU64::new(Head::EMPTY.pack()),
+            earliest: AtomicU64::new(Nanos::NEVER.0),
+            current: HintU32::from(END),
+            partial: AtomicU32::new(END),
+            len: HintU32::default(),
         };
         Self {
             occupied: array::from_fn(|_| AtomicU64::new(0)),
-            chunks: AtomicU64::new(0),
-            own_holes: HintU64::default(),
-            foreign_holes: AtomicU64::new(0),
             shard,
             slots: (0..SlotId::COUNT).map(empty).collect(),
+            linked: AtomicU64::new(0),
+            drained: HintU64::default(),
+            own_holes: HintU64::default(),
+            foreign_holes: AtomicU64::new(0),
         }
     }
 
     #[inline]
-    fn occupancy_bit(&self, slot: SlotId) -> (&AtomicU64, u64) {
+    fn occupied_bit(&self, slot: SlotId) -> (&AtomicU64, u64) {
         (&self.occupied[slot.index() / 64], 1 << (slot.index() % 64))
     }
 
     #[inline]
     pub(super) fn is_occupied(&self, slot: SlotId) -> bool {
-        let (word, bit) = self.occupancy_bit(slot);
-        // SeqCst: see `Wheel::insert`.
+        let (word, bit) = self.occupied_bit(slot);
+        // SeqCst: see `put`.
         word.load(SeqCst) & bit != 0
     }
 
-    /// Which of `level`'s slots may hold tickets.
+    /// Which of `level`'s slots may hold entries.
     #[inline]
     pub(super) fn occupied(&self, level: Level) -> Mask {
         let first = level.first_slot().index();
@@ -86,83 +115,166 @@ impl Slots {
         words.iter().rev().fold(0, join) >> (first % 64) & all
     }
 
-    /// Publishes `ticket` in slot `id`.
+    pub(super) fn earliest(&self, slot: SlotId) -> Nanos {
+        Nanos(self.slots[slot.index()].earliest.load(Relaxed))
+    }
+
+    pub(super) fn len(&self, slot: SlotId) -> u32 {
+        self.slots[slot.index()].len.get()
+    }
+
     #[inline]
-    pub(super) fn put(&self, id: SlotId, ticket: Ticket, pinned: &Guard) {
-        let slot = &self.slots[id.index()];
-        let fill = |source: &AtomicPtr<Chunk>, ticket| match load(source, pinned) {
-            Some(chunk) => chunk.fill(ticket),
-            None => Err(ticket),
-        };
-        match fill(&slot.reuse, ticket).or_else(|ticket| fill(&slot.head, ticket)) {
-            Ok(Filled::Hole) => self.own_holes.set(self.own_holes.get().wrapping_sub(1)),
-            Ok(Filled::Fresh) => {}
-            Err(ticket) => self.put_in_new_chunk(id, ticket, pinned),
-        }
-        // Every filer checks, because the one that linked the chunk may have been preempted.
-        if !self.is_occupied(id) {
-            let (word, bit) = self.occupancy_bit(id);
-            // It releases the chunk to whoever clears this mark. SeqCst: see `Wheel::insert`.
-            word.fetch_or(bit, SeqCst);
+    fn version(&self, slot: SlotId, list: u64) -> SlotVersion {
+        let (shard, version) = (self.shard, Head::unpack(list).version);
+        SlotVersion {
+            shard,
+            slot,
+            version,
         }
     }
 
-    #[cold]
-    fn put_in_new_chunk(&self, id: SlotId, mut ticket: Ticket, _pinned: &Guard) {
-        loop {
-            let pointer = Box::into_raw(Chunk::new(self.shard, id));
-            // SAFETY: wheel rule 3: this thread is pinned since before the chunk was made.
-            let new = unsafe { ChunkRef::new(pointer) }.expect("a box is not null");
-            self.chunks.fetch_add(1, Relaxed);
-            let push = |older| {
-                new.chunk.next.store(older, Relaxed);
-                Some(pointer)
+    /// Publishes `entry` in slot `id`.
+    #[inline]
+    pub(super) fn put<O: Owner>(
+        &self,
+        arena: &Arena<O>,
+        id: SlotId,
+        entry: Entry<O>,
+        deadline: Nanos,
+    ) -> Put {
+        let slot = &self.slots[id.index()];
+        // Acquire, with the swap in `take`: the bit and the deadline that it cleared are seen so.
+        let before = self.version(id, slot.list.load(Acquire));
+        let (filled, put) = match self.fill(arena, before, ChunkId(slot.current.get()), entry) {
+            Ok(()) => (before, Put::Done),
+            Err(entry) => self.put_in_another_chunk(arena, before, entry),
+        };
+        // Every inserter checks both, because the one that linked the chunk may be preempted. SeqCst,
+        // with the driver's fences: it reads these writes, or the loads that follow read its own.
+        if deadline.0 < slot.earliest.load(SeqCst) {
+            slot.earliest.fetch_min(deadline.0, SeqCst);
+        }
+        if !self.is_occupied(id) {
+            let (word, bit) = self.occupied_bit(id);
+            word.fetch_or(bit, SeqCst);
+        }
+        match self.version(id, slot.list.load(SeqCst)) == filled {
+            true => put,
+            false => Put::Overtaken,
+        }
+    }
+
+    /// Puts `entry` in the chunk that a hint names, if that is in `slot`'s list and has room.
+    #[inline]
+    fn fill<O: Owner>(
+        &self,
+        arena: &Arena<O>,
+        slot: SlotVersion,
+        id: ChunkId,
+        entry: Entry<O>,
+    ) -> Result<(), Entry<O>> {
+        let Some(chunk) = arena.get(id).filter(|chunk| chunk.serves(slot)) else {
+            return Err(entry);
+        };
+        if chunk.fill(id, entry)? == Filled::Hole {
+            self.own_holes.set(self.own_holes.get().wrapping_sub(1));
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn put_in_another_chunk<O: Owner>(
+        &self,
+        arena: &Arena<O>,
+        version: SlotVersion,
+        mut entry: Entry<O>,
+    ) -> (SlotVersion, Put) {
+        let slot = &self.slots[version.slot.index()];
+        for _ in 0..PARTIAL_TRIES {
+            let Some(id) = slot.pop_partial(arena, version) else {
+                break;
             };
-            // Release publishes the chunk. Acquire, with `take`: a mark that it cleared is seen so.
-            let _ = (self.slots[id.index()].head).fetch_update(AcqRel, Relaxed, push);
-            match new.fill(ticket) {
-                Ok(_) => return,
-                // Other threads have filled it already, or the hand has drained it.
-                Err(unplaced) => ticket = unplaced,
+            slot.current.set(id.0);
+            match self.fill(arena, version, id, entry) {
+                Ok(()) => return (version, Put::Done),
+                Err(unplaced) => entry = unplaced,
+            }
+        }
+        loop {
+            let id = arena.allocate();
+            let (chunk, link) = (arena.owned(id), arena.link(id));
+            chunk.open();
+            self.linked.fetch_add(1, Relaxed);
+            let push = |list| {
+                let mut head = Head::unpack(list);
+                link.store(head.first, Relaxed);
+                head.first = id.0;
+                Some(head.pack())
+            };
+            // Release publishes the link and the open cells to `take`. Acquire: see `put`.
+            let (Ok(list) | Err(list)) = slot.list.fetch_update(AcqRel, Relaxed, push);
+            // Only now, so that no stale hint leads another inserter to a chunk that is in no list.
+            let version = self.version(version.slot, list);
+            chunk.set_home(Home::Slot(version));
+            slot.current.set(id.0);
+            let len = slot.len.get().saturating_add(1);
+            slot.len.set(len);
+            match chunk.fill(id, entry) {
+                Ok(_) => return (version, Put::Grew(len)),
+                // Other threads have filled it already, or the driver has drained it.
+                Err(unplaced) => entry = unplaced,
             }
         }
     }
 
-    /// Offers the cell that a ticket has just left to the slot's next one.
+    /// Offers the cell that an entry has just left to the slot's next one.
     #[inline]
-    pub(super) fn note_hole(&self, chunk: ChunkRef<'_>, taker: Shard) -> Density {
-        let slot = &self.slots[chunk.chunk.slot.index()];
-        // Wheel rule 2: the cell was not sealed. Release: see `load`.
-        slot.reuse.store(chunk.pointer.as_ptr(), Release);
-        match taker == self.shard {
+    pub(super) fn note_hole<O: Owner>(
+        &self,
+        home: SlotVersion,
+        chunk: &Chunk<O>,
+        cell: CellId,
+        remover: Shard,
+    ) -> Density {
+        let slot = &self.slots[home.slot.index()];
+        if self.version(home.slot, slot.list.load(Relaxed)) != home {
+            // The slot has been taken, so the chunk is about to be drained.
+            return Density::Fine;
+        }
+        chunk.mark_vacant(cell.index);
+        if slot.current.get() != cell.chunk.0 && chunk.next_partial.load(Relaxed) == UNLISTED {
+            slot.push_partial(cell.chunk, &chunk.next_partial);
+        }
+        match remover == self.shard {
             true => self.own_holes.set(self.own_holes.get().wrapping_add(1)),
             false => _ = self.foreign_holes.fetch_add(1, Relaxed),
         }
         self.density()
     }
 
-    /// Whether every ticket has left slot `id`, as far as a look at its newest chunks can tell.
-    pub(super) fn is_abandoned(&self, id: SlotId, pinned: &Guard) -> bool {
-        let mut next = &self.slots[id.index()].head;
+    /// Whether every entry has left slot `id`, as far as a short look can tell.
+    pub(super) fn is_abandoned<O: Owner>(&self, arena: &Arena<O>, id: SlotId) -> bool {
+        // Acquire, with the inserter that linked the first chunk: the links are written.
+        let mut next = Head::unpack(self.slots[id.index()].list.load(Acquire)).first;
         for _ in 0..=MIN_WASTED_CHUNKS {
-            match load(next, pinned) {
-                None => return true,
-                Some(found) if found.chunk.is_vacant() => next = &found.chunk.next,
-                Some(_) => break,
+            if next == END || !arena.owned(ChunkId(next)).looks_empty() {
+                break;
             }
+            meter::count(1);
+            next = arena.link(ChunkId(next)).load(Relaxed);
         }
-        false
+        next == END
     }
 
     /// Sparse when half of the cells are holes, so that the cancels pay for the repacking.
     #[inline]
     pub(super) fn density(&self) -> Density {
-        let holes = (self.own_holes.get()).wrapping_add(self.foreign_holes.load(Relaxed));
-        let wasted = (holes as i64).max(0) as u64 / CELLS as u64;
-        if wasted >= MIN_WASTED_CHUNKS && wasted >= self.chunks.load(Relaxed) / 2 {
-            Density::Sparse
-        } else {
-            Density::Fine
+        let holes = (self.own_holes.get()).wrapping_add(self.foreign_holes.load(Relaxed)) as i64;
+        let is_half =
+            |holes| holes >= self.linked().saturating_sub(self.drained.get()) * CELLS as u64 / 2;
+        match holes >= MIN_WASTED_CHUNKS as i64 * CELLS as i64 && is_half(holes as u64) {
+            true => Density::Sparse,
+            false => Density::Fine,
         }
     }
 
@@ -171,90 +283,58 @@ impl Slots {
         self.foreign_holes.store(0, Relaxed);
     }
 
-    /// Unlinks every chunk of slot `id`.
-    pub(super) fn take(&self, id: SlotId) -> Chain {
-        let (word, bit) = self.occupancy_bit(id);
-        // Acquire: see `put`.
-        word.fetch_and(!bit, Acquire);
-        // AcqRel: see `put_in_new_chunk`.
-        Chain(self.slots[id.index()].head.swap(ptr::null_mut(), AcqRel))
+    #[inline]
+    pub(super) fn linked(&self) -> u64 {
+        self.linked.load(Relaxed)
     }
 
-    /// Seals `chunk`, and moves its tickets to `out`.
-    pub(super) fn drain(&self, chunk: &Unlinked, out: &mut Vec<Ticket>) {
-        chunk.get().drain(out);
-        self.chunks.fetch_sub(1, Relaxed);
+    /// For the driver alone.
+    pub(super) fn note_drained(&self) {
+        self.drained.set(self.drained.get() + 1);
     }
 
-    /// Clears the slot's last pointer to a drained chunk (wheel rule 4).
-    pub(super) fn unpublish(&self, chunk: &Unlinked) {
-        let reuse = &self.slots[chunk.get().slot.index()].reuse;
-        let _ = reuse.compare_exchange(chunk.0.as_ptr(), ptr::null_mut(), Relaxed, Relaxed);
+    /// Unlinks every chunk of slot `id`. For the driver alone.
+    pub(super) fn take(&self, id: SlotId) -> Option<Taken> {
+        meter::count(1);
+        let (slot, (word, bit)) = (&self.slots[id.index()], self.occupied_bit(id));
+        word.fetch_and(!bit, Relaxed);
+        slot.current.set(END);
+        slot.partial.store(END, Relaxed);
+        slot.len.set(0);
+        let before = slot.earliest.swap(Nanos::NEVER.0, Relaxed);
+        let emptied = Head::unpack(slot.list.load(Relaxed)).succeeded_by(END);
+        // Acquire: the links are written. Release: see `put`.
+        let first = Head::unpack(slot.list.swap(emptied.pack(), AcqRel)).first;
+        // With `put`: this finds a deadline that was lowered since the first look, or its inserter
+        // finds the new version.
+        fence(SeqCst);
+        (first != END).then(|| Taken {
+            first: ChunkId(first),
+            earliest: Nanos(before.min(slot.earliest.load(Relaxed))),
+        })
     }
 }
 
-/// Follows a slot's pointer, or a chunk's `next`. The chunk may have left the slot and been sealed.
-#[inline]
-fn load<'a>(source: &AtomicPtr<Chunk>, _pinned: &'a Guard) -> Option<ChunkRef<'a>> {
-    // SAFETY: wheel rule 3: it is found through a slot while this thread is pinned.
-    // Acquire, with the stores of `head` and `reuse`: the chunk is initialised.
-    unsafe { ChunkRef::new(source.load(Acquire)) }
-}
-
-impl Drop for Slots {
-    fn drop(&mut self) {
-        for slot in &self.slots {
-            drop(Chain(slot.head.load(Relaxed)));
+// The stack is a hint, so it orders nothing and does not guard against ABA.
+impl Slot {
+    fn push_partial(&self, id: ChunkId, next: &AtomicU32) {
+        if (next.compare_exchange(UNLISTED, END, Relaxed, Relaxed)).is_ok() {
+            next.store(self.partial.swap(id.0, Relaxed), Relaxed);
         }
     }
-}
 
-/// The chunks that were in a slot when it was taken.
-pub(super) struct Chain(*mut Chunk);
-
-// SAFETY: it owns its chunks, which hold only atomics and tickets.
-unsafe impl Send for Chain {}
-
-impl Chain {
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_null()
-    }
-}
-
-impl Iterator for Chain {
-    type Item = Unlinked;
-
-    fn next(&mut self) -> Option<Unlinked> {
-        let chunk = Unlinked(NonNull::new(self.0)?);
-        self.0 = chunk.get().next.load(Relaxed);
-        Some(chunk)
-    }
-}
-
-impl Drop for Chain {
-    /// Only with the whole wheel is a chain dropped that is not empty.
-    fn drop(&mut self) {
-        self.for_each(|chunk| chunk.get().drain(&mut Vec::new()));
-    }
-}
-
-/// A chunk that has left its slot. Other threads may still be using it, so it is dropped only by the
-/// reclaimer or with the whole wheel (wheel rule 4).
-pub(super) struct Unlinked(NonNull<Chunk>);
-
-// SAFETY: as for `Chain`.
-unsafe impl Send for Unlinked {}
-
-impl Unlinked {
-    pub(super) fn get(&self) -> &Chunk {
-        // SAFETY: wheel rule 4: only dropping this value frees the chunk.
-        unsafe { self.0.as_ref() }
-    }
-}
-
-impl Drop for Unlinked {
-    fn drop(&mut self) {
-        // SAFETY: wheel rule 4: no other thread can be using it, and it was made as a box.
-        sync::free(unsafe { Box::from_raw(self.0.as_ptr()) });
+    fn pop_partial<O: Owner>(&self, arena: &Arena<O>, slot: SlotVersion) -> Option<ChunkId> {
+        let top = self.partial.load(Relaxed);
+        if top == END {
+            return None;
+        }
+        // A chunk that has left the slot says nothing of those below it.
+        let chunk = arena.get(ChunkId(top)).filter(|chunk| chunk.serves(slot));
+        let next = chunk.as_ref().map(|chunk| chunk.next_partial.load(Relaxed));
+        let next = next.filter(|&next| next != UNLISTED).unwrap_or(END);
+        if (self.partial.compare_exchange(top, next, Relaxed, Relaxed)).is_ok() {
+            chunk?.next_partial.store(UNLISTED, Relaxed);
+        }
+        Some(ChunkId(top))
     }
 }

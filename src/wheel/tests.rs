@@ -2,207 +2,238 @@
 
 use std::iter;
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::chunk::CELLS;
+use super::chunk::ChunkId;
 use super::*;
-use crate::task::{Label, Once, TaskId};
+use crate::task::{Metadata, Once, Reserve};
+use crate::util::epoch;
+use crate::util::sync::Arc;
+use crate::util::trace::Spans;
 
 /// A few fine slots away, and on no boundary.
 const SOON: Nanos = Nanos(5_000_123);
 const SECOND: Nanos = Nanos(1_000_000_000);
+const HOUR: Nanos = Nanos(3600 * SECOND.0);
+const UNLIMITED: Budget = Budget(usize::MAX);
+
+#[repr(align(2))]
+struct NoOwner;
+
+impl Owner for NoOwner {
+    fn reserve(&self) -> Option<&Reserve> {
+        None
+    }
+
+    fn release(_: Arc<Self>) {}
+}
+
+type Task = TaskRef<NoOwner>;
+
+fn entry(deadline: Nanos, closure: impl FnOnce() + Send + 'static) -> Entry<NoOwner> {
+    let metadata = Metadata {
+        deadline,
+        charged_to: None,
+        owner: None,
+    };
+    Entry::detached(Once::new(closure, Spans::Ignore), metadata)
+}
+
+fn chunk_of(task: &Task) -> ChunkId {
+    CellId::from(task.location()).chunk
+}
 
 struct Rig {
-    wheel: Wheel,
-    hand: Hand,
+    wheel: Wheel<NoOwner>,
+    driver: WheelDriver<NoOwner>,
     now: Nanos,
 }
 
 impl Rig {
     fn new() -> Self {
+        let wheel = Wheel::new(ShardCount::for_cores(NonZeroUsize::MIN), Nanos::ZERO, 0).unwrap();
         Self {
-            wheel: Wheel::new(ShardCount::for_cores(NonZeroUsize::MIN), Nanos::ZERO),
-            hand: Hand::default(),
+            driver: WheelDriver::new(&wheel, 0).unwrap(),
+            wheel,
             now: Nanos::ZERO,
         }
     }
 
-    fn file_in(&self, shard: Shard, deadline: Nanos) -> Task {
-        let ticket = Ticket::detached(Once::new(|| ()), label(deadline));
-        let task = Task::clone(&ticket);
-        let inserted = self.wheel.insert(shard, ticket, deadline);
-        assert!(matches!(inserted, Inserted::InTime(_)));
+    fn insert_in(&self, shard: Shard, deadline: Nanos) -> Task {
+        let entry = entry(deadline, || ());
+        let task = Task::clone(&entry);
+        let inserted = self.wheel.insert_in(shard, entry, deadline);
+        assert!(matches!(inserted, Inserted::PollBy(_)));
         task
     }
 
-    fn file(&self, deadline: Nanos) -> Task {
-        self.file_in(self.wheel.local_shard(), deadline)
+    fn insert(&self, deadline: Nanos) -> Task {
+        self.insert_in(self.wheel.shards.count().current(), deadline)
     }
 
     fn fill_chunks(&self, chunks: usize, deadline: Nanos) -> Vec<Task> {
-        Vec::from_iter((0..chunks * CELLS).map(|_| self.file(deadline)))
+        Vec::from_iter((0..chunks * CELLS).map(|_| self.insert(deadline)))
     }
 
     fn remove(&self, task: &Task) -> Density {
         self.wheel.remove(task).expect("it is in a cell").1
     }
 
-    /// Returns how many tickets were due.
-    fn advance_to(&mut self, now: Nanos) -> usize {
+    fn linked(&self) -> u64 {
+        self.wheel.shards.local().linked()
+    }
+
+    /// Returns how many entries were due.
+    fn poll(&mut self, now: Nanos, chores: Budget) -> usize {
+        let (Self { wheel, driver, .. }, mut budget) = (&mut *self, UNLIMITED);
+        driver.advance(wheel, now);
+        let released = iter::from_fn(|| driver.pop_due(wheel, now, &mut budget)).count();
+        driver.do_chores(wheel, now, chores);
         self.now = now;
-        self.hand.turn(&self.wheel, now);
-        let released = iter::from_fn(|| self.hand.pop_due(&self.wheel, now)).count();
-        self.hand.tidy(&self.wheel, released);
         released
     }
 
-    fn next_turn(&self) -> Nanos {
-        self.hand.next_turn(&self.wheel, self.now, Duration::ZERO)
-    }
-
-    /// Turns until nothing is left to do for now, and returns how many turns that took.
-    fn do_chores(&mut self) -> usize {
-        let mut turns = 0;
-        while self.next_turn() <= self.now {
-            assert_eq!(self.advance_to(self.now), 0);
-            turns += 1;
-        }
-        turns
+    fn next_poll(&self) -> Nanos {
+        self.driver.next_poll(&self.wheel, self.now, Duration::ZERO)
     }
 }
 
-pub(super) fn label(deadline: Nanos) -> Label {
-    let (id, unit) = (TaskId::next(), None);
-    Label { id, deadline, unit }
-}
-
-fn chunk_of(task: &Task) -> *mut () {
-    task.address().chunk.load(Relaxed)
+#[test]
+fn one_sleep_ends_at_the_earliest_deadline_of_a_fine_slot_or_of_the_inbox() {
+    let rig = Rig::new();
+    for deadline in [Nanos(SOON.0 + 7), SOON, Nanos(SOON.0 / 2), Nanos(1)] {
+        rig.insert(deadline);
+        assert_eq!(rig.next_poll(), deadline);
+    }
+    assert_eq!(rig.wheel.following_poll(Nanos(SOON.0 / 2)), SOON);
 }
 
 #[test]
-fn only_the_next_fine_slot_is_sorted_early_so_that_one_sleep_ends_at_its_deadline() {
-    let mut rig = Rig::new();
-    let [next, later] = [SOON, Nanos(2 * SOON.0)].map(|deadline| rig.file(deadline));
-    assert_eq!((rig.do_chores(), rig.next_turn()), (1, SOON));
-    assert!(chunk_of(&next).is_null() && !chunk_of(&later).is_null());
-
-    let earlier = Nanos(SOON.0 / 2);
-    rig.file(earlier);
-    assert_eq!((rig.do_chores(), rig.next_turn()), (1, earlier));
-}
-
-#[test]
-fn a_slot_that_every_ticket_has_left_costs_no_wake_up() {
+fn a_slot_that_every_entry_has_left_costs_no_wake_up() {
     let mut rig = Rig::new();
     let tasks = rig.fill_chunks(3, SECOND);
     tasks[1..].iter().for_each(|task| _ = rig.remove(task));
-    rig.advance_to(Nanos::ZERO);
-    assert!(rig.next_turn() < SECOND);
+    rig.poll(Nanos::ZERO, UNLIMITED);
+    assert!(rig.next_poll() < SECOND);
 
     let _ = rig.remove(&tasks[0]);
-    rig.advance_to(Nanos::ZERO);
-    assert_eq!(rig.next_turn(), Nanos::NEVER);
+    rig.poll(Nanos::ZERO, UNLIMITED);
+    assert_eq!(rig.next_poll(), Nanos::NEVER);
 }
 
 #[test]
-fn the_inbox_and_a_stray_move_each_ask_for_a_turn() {
-    let mut rig = Rig::new();
-    rig.file(Nanos(1));
-    assert_eq!((rig.do_chores(), rig.next_turn()), (1, Nanos(1)));
-    rig.wheel.note_stray_move();
-    assert_eq!((rig.do_chores(), rig.next_turn()), (1, Nanos(1)));
-}
-
-#[test]
-fn a_coarse_slot_moves_down_early_and_in_slices_that_keep_ahead_of_the_releases() {
+fn a_cascade_goes_in_slices_and_holds_back_nothing_before_its_earliest_deadline() {
     const CHUNKS: usize = 20;
-    for (due_chunks, moved) in [(0, 1), (1, 5), (3, 13)] {
-        let mut rig = Rig::new();
-        let tasks = rig.fill_chunks(CHUNKS, SECOND);
-        let before = Vec::from_iter(tasks.iter().map(chunk_of));
-        let taken_at = rig.next_turn();
-        rig.fill_chunks(due_chunks, taken_at);
-        assert_eq!(rig.advance_to(taken_at), due_chunks * CELLS);
+    let mut rig = Rig::new();
+    let tasks = rig.fill_chunks(CHUNKS, SECOND);
+    let before = Vec::from_iter(tasks.iter().map(chunk_of));
+    let moved = || (tasks.iter().zip(&before)).filter(|&(task, &chunk)| chunk_of(task) != chunk).count();
+    let taken_at = rig.next_poll();
+    assert_eq!(rig.poll(taken_at, Budget(0)), 0);
 
-        let waiting = tasks
-            .iter()
-            .zip(&before)
-            .filter(|&(task, &chunk)| chunk_of(task) == chunk);
-        assert_eq!(waiting.count(), (CHUNKS - moved) * CELLS);
-        assert_eq!(rig.next_turn(), taken_at);
-    }
+    let probe = Nanos(SECOND.0 - 1);
+    rig.insert(probe);
+    assert_eq!((rig.poll(probe, Budget(0)), moved()), (1, 0));
+    assert_eq!((rig.poll(probe, Budget(1)), rig.next_poll()), (0, probe));
+    assert_eq!(moved(), CELLS);
+    assert_eq!(rig.poll(SECOND, Budget(0)), CHUNKS * CELLS);
+}
+
+#[test]
+fn a_crowded_slot_is_sorted_earlier_in_proportion_to_its_size() {
+    let leads = [80, 800].map(|chunks| {
+        let mut rig = Rig::new();
+        rig.fill_chunks(chunks, SOON.after(Duration::from_millis(25)));
+        let lead = SOON.after(Duration::from_millis(25)).since(rig.next_poll());
+        rig.poll(rig.next_poll(), UNLIMITED);
+        assert_eq!(rig.driver.frontier(), SOON.after(Duration::from_millis(25)));
+        lead
+    });
+    assert_eq!(leads[0] * 10, leads[1]);
 }
 
 #[test]
 fn the_same_slot_is_taken_from_every_shard() {
     let mut rig = Rig::new();
     let shards = rig.wheel.shards.count();
-    shards
-        .all()
-        .for_each(|shard| _ = rig.file_in(shard, SECOND));
-    assert_eq!(rig.advance_to(SECOND), shards.get());
+    (shards.all()).for_each(|shard| _ = rig.insert_in(shard, SECOND));
+    assert_eq!(rig.poll(SECOND, UNLIMITED), shards.get());
 }
 
 #[test]
-fn new_tickets_fill_the_cells_that_others_have_left() {
+fn new_entries_fill_every_hole_before_a_chunk_is_linked() {
     let rig = Rig::new();
-    let tasks = rig.fill_chunks(2, SECOND);
-    let leavers = [&tasks[3], &tasks[7]];
-    let chunk = chunk_of(leavers[0]);
-    for task in leavers {
-        let _ = rig.remove(task);
-        assert!(chunk_of(task).is_null());
-    }
-    let homes = [(); 3].map(|()| chunk_of(&rig.file(SECOND)));
-    assert_eq!(homes.map(|home| home == chunk), [true, true, false]);
+    let tasks = rig.fill_chunks(10, SECOND);
+    let holes = tasks.iter().step_by(7).map(|task| rig.remove(task)).count();
+    (0..holes).for_each(|_| _ = rig.insert(SECOND));
+    assert_eq!(rig.linked(), 10);
+    rig.insert(SECOND);
+    assert_eq!(rig.linked(), 11);
 }
 
 #[test]
 fn a_shard_is_repacked_once_half_of_it_and_256_chunks_are_holes() {
     for (chunks, wasted) in [(300, 256), (600, 300)] {
         let mut rig = Rig::new();
-        let tasks = rig.fill_chunks(chunks, SECOND);
-        let removals = tasks
-            .iter()
-            .position(|task| rig.remove(task) == Density::Sparse);
+        let tasks = rig.fill_chunks(chunks, HOUR);
+        let removals = (tasks.iter()).position(|task| rig.remove(task) == Density::Sparse);
         assert_eq!(removals, Some(wasted * CELLS - 1));
 
-        assert_eq!(rig.next_turn(), Nanos::ZERO);
-        rig.advance_to(Nanos::ZERO);
-        assert!(rig.wheel.shards[rig.wheel.local_shard()].density() == Density::Fine);
-        assert_eq!(rig.advance_to(SECOND), (chunks - wasted) * CELLS);
+        assert_eq!(rig.next_poll(), Nanos::ZERO);
+        rig.poll(Nanos::ZERO, UNLIMITED);
+        assert!(!rig.wheel.has_sparse_shard());
+        assert_eq!(rig.linked(), (2 * chunks - wasted) as u64);
+        assert_eq!(rig.poll(HOUR, UNLIMITED), (chunks - wasted) * CELLS);
     }
 }
 
 #[test]
-fn a_pinned_thread_puts_off_freeing_and_does_not_make_the_hand_spin() {
-    let (mut rig, pinned) = (Rig::new(), reclaim::pin());
-    rig.fill_chunks(100, Nanos::ZERO);
-    rig.advance_to(Nanos::ZERO);
-    assert!((SOON..SECOND).contains(&rig.next_turn()));
+fn an_expiring_entry_is_removed_like_any_other_and_its_key_is_swept() {
+    let mut rig = Rig::new();
+    rig.insert(Nanos(1));
+    let tasks = rig.fill_chunks(40, Nanos(2));
+    rig.poll(Nanos::ZERO, UNLIMITED);
+    let asked = tasks.iter().filter(|task| rig.remove(task) == Density::Sparse);
+    assert_eq!((asked.count(), rig.next_poll()), (2, Nanos::ZERO));
+
+    rig.poll(Nanos::ZERO, UNLIMITED);
+    let work = crate::util::meter::work();
+    assert_eq!((rig.next_poll(), rig.poll(Nanos(2), UNLIMITED)), (Nanos(1), 1));
+    assert!(crate::util::meter::work() - work < 100);
+}
+
+#[test]
+fn a_pinned_thread_puts_off_freeing_and_does_not_make_the_driver_spin() {
+    let (mut rig, pinned) = (Rig::new(), epoch::pin());
+    rig.fill_chunks(1500, Nanos::ZERO);
+    while rig.next_poll() == Nanos::ZERO {
+        rig.poll(Nanos::ZERO, UNLIMITED);
+    }
+    assert!((SOON..SECOND).contains(&rig.next_poll()));
 
     drop(pinned);
     let start = Instant::now();
-    let is_patient = || start.elapsed() < Duration::from_secs(30);
-    while rig.next_turn() != Nanos::ZERO {
-        assert!(is_patient(), "the grace period never ends");
-        reclaim::pin().flush();
-    }
-    while rig.next_turn() != Nanos::NEVER {
-        assert!(is_patient(), "the chunks are never freed");
-        rig.advance_to(Nanos::ZERO);
+    while rig.wheel.arena.has_surplus() || rig.wheel.arena.reclaim() != arena::Garbage::None {
+        assert!(start.elapsed() < Duration::from_secs(30), "never freed");
+        rig.wheel.arena.reclaim();
     }
 }
 
-/// A filer that a shutdown has overtaken can leave a chunk behind.
+#[test]
+fn a_task_of_another_wheel_is_not_found() {
+    let (own, other) = (Rig::new(), Rig::new());
+    let tasks = own.fill_chunks(2000, HOUR);
+    other.insert(HOUR);
+    assert!(tasks.iter().all(|task| other.wheel.remove(task).is_none()));
+    assert!(tasks.iter().all(|task| own.wheel.remove(task).is_some()));
+}
+
+/// An inserter that a shutdown has overtaken can leave a chunk behind.
 #[test]
 fn what_is_left_in_a_slot_goes_with_the_wheel() {
     let (rig, captured) = (Rig::new(), Arc::new(()));
     let held = captured.clone();
-    let ticket = Ticket::detached(Once::new(move || drop(held)), label(SECOND));
-    let _ = rig.wheel.insert(rig.wheel.local_shard(), ticket, SECOND);
+    let _ = rig.wheel.insert(entry(SECOND, move || drop(held)), SECOND);
     drop(rig);
     assert_eq!(Arc::strong_count(&captured), 1);
 }

@@ -8,6 +8,12 @@ macro_rules! hint {
         #[derive(Default)]
         pub(crate) struct $name(super::$atomic);
 
+        impl From<$number> for $name {
+            fn from(value: $number) -> Self {
+                Self(super::$atomic::new(value))
+            }
+        }
+
         impl $name {
             #[inline]
             pub(crate) fn get(&self) -> $number {
@@ -23,4 +29,5 @@ macro_rules! hint {
 }
 
 hint!(HintU8, AtomicU8, u8);
+hint!(HintU32, AtomicU32, u32);
 hint!(HintU64, AtomicU64, u64);

@@ -1,10 +1,12 @@
 //! The platform's side of the facade. `model` has the same items for loom.
 
+use std::alloc::Layout;
 use std::io;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
-use std::sync::{Condvar, LazyLock, OnceLock};
+use std::sync::{Condvar, OnceLock};
 use std::thread::{self, Thread};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::lock;
 
@@ -12,15 +14,19 @@ pub(crate) use std::sync::atomic::{
     AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence,
 };
 pub(crate) use std::sync::{Arc, Mutex, MutexGuard, RwLock};
-pub(crate) use std::thread::{JoinHandle, yield_now};
+pub(crate) use std::thread::JoinHandle;
 pub(crate) use std::thread_local;
 
-pub(crate) use crossbeam_queue::SegQueue as Queue;
-pub(crate) use crossbeam_utils::Backoff;
+pub(crate) use crossbeam_queue::{ArrayQueue, SegQueue};
 
 /// The size that users get. Loom takes the second, to reach the same edges in a few steps.
 pub(crate) const fn scaled(real: usize, _modelled: usize) -> usize {
     real
+}
+
+/// How many chunks a wheel keeps for good. A model may ask for none, to explore freeing them.
+pub(crate) fn resident_chunks(usual: usize) -> usize {
+    usual
 }
 
 #[inline]
@@ -32,11 +38,8 @@ pub(crate) fn now() -> Instant {
     Instant::now()
 }
 
-/// A collector of our own, so that pinning it never runs another crate's destructors.
-pub(crate) static COLLECTOR: LazyLock<crossbeam_epoch::Collector> =
-    LazyLock::new(crossbeam_epoch::Collector::new);
-
 /// Loom's interface to a cell, which tells it where each access begins and ends.
+#[repr(transparent)]
 pub(crate) struct UnsafeCell<T: ?Sized>(std::cell::UnsafeCell<T>);
 
 impl<T> UnsafeCell<T> {
@@ -64,10 +67,16 @@ impl Canary {
     pub(crate) fn check(&self) {}
 }
 
-/// Frees an allocation that holds a [`Canary`].
+/// Frees memory that held a [`Canary`].
+///
+/// # Safety
+///
+/// As for [`std::alloc::dealloc`].
 #[inline]
-pub(crate) fn free<T>(allocation: Box<T>) {
-    drop(allocation);
+#[allow(unsafe_code)]
+pub(crate) unsafe fn deallocate(memory: NonNull<u8>, layout: Layout) {
+    // SAFETY: this function's own rule, by the caller's word.
+    unsafe { std::alloc::dealloc(memory.as_ptr(), layout) };
 }
 
 /// A word that threads can sleep on.
@@ -100,9 +109,20 @@ impl Futex {
         let guard = lock(mutex);
         if self.word.load(Relaxed) == 0 {
             match until {
-                Some(until) => drop(condvar.wait_timeout(guard, until - now())),
+                Some(until) => {
+                    drop(condvar.wait_timeout(guard, until.saturating_duration_since(now())))
+                }
                 None => drop(condvar.wait(guard)),
             }
+        }
+    }
+
+    /// Waits for a wake-up that another thread is in the middle of. Unlike a yield, this ends as soon
+    /// as that comes.
+    pub(crate) fn wait_briefly(&self) {
+        match self.timed {
+            Some(_) => self.wait(Some(now() + Duration::from_micros(100))),
+            None => thread::yield_now(),
         }
     }
 
@@ -131,7 +151,7 @@ impl Parker {
         self.sleeper.get_or_init(thread::current);
         // AcqRel, with `unpark`: it sees `sleeper`, or this sees what was written before it.
         while !self.notified.swap(false, AcqRel) {
-            match until.map(|until| until - now()) {
+            match until.map(|until| until.saturating_duration_since(now())) {
                 None => thread::park(),
                 Some(left) if left.is_zero() => return,
                 Some(left) => thread::park_timeout(left),
@@ -166,11 +186,4 @@ pub(crate) fn join(thread: JoinHandle<()>) -> thread::Result<()> {
 
 pub(crate) fn has_exited(thread: &JoinHandle<()>) -> bool {
     thread.is_finished()
-}
-
-/// Asks that this thread's timed waits end on time: Linux otherwise adds up to 50 µs to each.
-pub(crate) fn sharpen_timed_waits() {
-    // A sandbox may refuse, which costs only precision.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZeroU64::MIN));
 }

@@ -14,7 +14,7 @@ const RETRIES: u32 = 100;
 /// Whether a task is waiting for a worker that the pool could start.
 enum Demand {
     None,
-    /// The worker will call for the next, whether it gets to run or not.
+    /// If another is needed, that worker will ask for it: when it takes a task, or fails to start.
     WorkerStarting,
     Fresh,
     AfterFailure,
@@ -26,12 +26,12 @@ impl Demand {
             return Self::None;
         }
         // Under the lock, so that no worker goes from starting to searching between the looks.
-        let roster = lock(&pool.roster);
-        if roster.starting > 0 {
+        let registry = lock(&pool.registry);
+        if registry.starting > 0 {
             Self::WorkerStarting
-        } else if !pool.idle.is_empty() || engine.ready.is_empty() {
+        } else if !pool.idle.is_empty() || !engine.queue.has_any_task() {
             Self::None
-        } else if roster.failing {
+        } else if registry.is_failing {
             Self::AfterFailure
         } else {
             Self::Fresh
@@ -39,12 +39,12 @@ impl Demand {
     }
 }
 
-pub(super) struct Recruiter {
+pub(super) struct Spawner {
     failures: u32,
     next_try: Nanos,
 }
 
-impl Recruiter {
+impl Spawner {
     pub(super) fn new() -> Self {
         Self {
             failures: 0,
@@ -53,13 +53,18 @@ impl Recruiter {
     }
 
     /// Starts a worker if a task is waiting for one. Returns when to look again.
-    pub(super) fn meet_demand(&mut self, engine: &Arc<Engine>, pool: &Pool, now: Nanos) -> Nanos {
+    pub(super) fn meet_demand(
+        &mut self,
+        engine: &Arc<Engine>,
+        pool: &Arc<Pool>,
+        now: Nanos,
+    ) -> Nanos {
         match Demand::on(engine, pool) {
             Demand::WorkerStarting => {}
             Demand::None => self.failures = 0,
             Demand::Fresh => {
                 self.failures = 0;
-                self.recruit(engine, pool, now);
+                self.spawn(engine, pool, now);
             }
             Demand::AfterFailure if now < self.next_try => return self.next_try,
             Demand::AfterFailure if self.failures >= RETRIES && pool.live() == 0 => {
@@ -68,15 +73,15 @@ impl Recruiter {
             }
             Demand::AfterFailure => {
                 self.failures = self.failures.saturating_add(1);
-                self.recruit(engine, pool, now);
+                self.spawn(engine, pool, now);
             }
         }
         Nanos::NEVER
     }
 
-    fn recruit(&mut self, engine: &Arc<Engine>, pool: &Pool, now: Nanos) {
+    fn spawn(&mut self, engine: &Arc<Engine>, pool: &Arc<Pool>, now: Nanos) {
         self.next_try = now.after(RETRY_AFTER);
-        // A failure shows in the roster, and the seat that it frees wakes this thread.
-        let _ = pool.start_worker(engine);
+        // A failed spawn drops its guard, which records the failure and unparks this thread to retry.
+        Pool::try_start_worker(pool, engine);
     }
 }

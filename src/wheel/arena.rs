@@ -1,0 +1,306 @@
+//! Owns a wheel's chunks, and turns a chunk's number into the chunk (wheel rules 2 and 3).
+//!
+//! The lowest numbers are *resident*: once allocated, those chunks stay until the wheel is dropped,
+//! so using one needs no pin. The rest are *overflow* chunks, which a spike calls for. They are found
+//! through a directory, and go back to the allocator in three steps:
+//!
+//! 1. The driver recycles a chunk to the `surplus` list, where an inserter can have it again.
+//! 2. [`Arena::reclaim`] takes a batch from there, and clears their pointers in the directory.
+//! 3. After a grace period no thread that read one of those pointers is still pinned, and the batch
+//!    is freed. Until then no other batch begins, so a stalled thread cannot make garbage pile up.
+//!
+//! Each number also has a link, which chains it into whichever list it is on: a slot's, or a free
+//! list. Links are never freed, so a list can be walked without a pin.
+
+#![allow(unsafe_code)]
+
+use std::ops::Deref;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::{array, iter};
+
+use crossbeam_utils::CachePadded;
+
+use super::chunk::{CellId, Chunk, ChunkId};
+use crate::task::Owner;
+use crate::util::epoch::{self, Grace, GracePeriod, Guard};
+use crate::util::once_box::OnceBox;
+use crate::util::shard::ShardCount;
+use crate::util::stack::{END, IndexStack};
+use crate::util::sync::{self, AtomicIsize, AtomicPtr, AtomicU32, Mutex, lock, scaled};
+use crate::util::{OutOfMemory, meter, try_boxed};
+
+/// Resident chunks for each shard, 126 KiB, and the most in all unless more are preallocated.
+const RESIDENT_PER_SHARD: usize = scaled(256, 4);
+const MOST_RESIDENT: usize = 1024;
+/// Resident chunks are allocated this many at a time.
+const BLOCK: usize = scaled(16, 1);
+/// Fewer surplus chunks than this, 32 KiB, are not worth a grace period.
+const MIN_BATCH: usize = scaled(64, 1);
+/// Freeing more than this would make a long step.
+const MAX_BATCH: usize = 256;
+/// The directory is a tree of three levels with this fan-out, so it grows by a page at a time.
+const FAN_OUT: usize = scaled(512, 4);
+
+struct Page<O: Owner> {
+    chunks: [AtomicPtr<Chunk<O>>; FAN_OUT],
+    links: [AtomicU32; FAN_OUT],
+}
+
+type Branch<T> = [OnceBox<T>; FAN_OUT];
+
+/// A chunk, and the pin that keeps it alive if it needs one.
+pub(super) struct ChunkRef<'a, O: Owner> {
+    chunk: NonNull<Chunk<O>>,
+    _arena: &'a Arena<O>,
+    _pin: Option<Guard>,
+}
+
+impl<O: Owner> Deref for ChunkRef<'_, O> {
+    type Target = Chunk<O>;
+
+    #[inline]
+    fn deref(&self) -> &Chunk<O> {
+        // SAFETY: wheel rule 3: it is resident, or was found in the directory under this pin.
+        let chunk = unsafe { self.chunk.as_ref() };
+        chunk.canary.check();
+        chunk
+    }
+}
+
+/// Chunks that the directory no longer leads to. Dropping this leaks them.
+struct Retired<O: Owner> {
+    chunks: Vec<NonNull<Chunk<O>>>,
+    grace: GracePeriod,
+}
+
+// SAFETY: wheel rule 3: it owns the chunks, which hold only atomics and entries.
+unsafe impl<O: Owner> Send for Retired<O> {}
+
+/// Whether [`Arena::reclaim`] has more to do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Garbage {
+    #[default]
+    None,
+    Freeable,
+    /// A thread has stayed pinned, as a rule because it was preempted in the middle of a call.
+    HeldUp,
+}
+
+#[derive(Default)]
+struct FreeLists {
+    resident: IndexStack,
+    surplus: IndexStack,
+    /// The length of `surplus`. It is briefly negative if a pop is quicker than the count.
+    surplus_len: AtomicIsize,
+    /// Overflow numbers whose chunks have been retired.
+    vacant: IndexStack,
+    /// The first number that has never been used.
+    unused: AtomicU32,
+}
+
+pub(super) struct Arena<O: Owner> {
+    blocks: Box<[OnceBox<[Chunk<O>; BLOCK]>]>,
+    /// One for each resident number.
+    links: Box<[AtomicU32]>,
+    directory: OnceBox<Branch<Branch<Page<O>>>>,
+    free: CachePadded<FreeLists>,
+    /// Only the wheel's driver locks it.
+    retired: Mutex<Option<Retired<O>>>,
+}
+
+impl<O: Owner> Arena<O> {
+    /// An arena with the memory for `preallocate` chunks already taken.
+    pub(super) fn new(shards: ShardCount, preallocate: usize) -> Result<Self, OutOfMemory> {
+        if preallocate >= CellId::CHUNKS as usize / 2 {
+            return Err(OutOfMemory);
+        }
+        let usual = (shards.get() * RESIDENT_PER_SHARD).min(MOST_RESIDENT);
+        let blocks = sync::resident_chunks(usual)
+            .max(preallocate)
+            .div_ceil(BLOCK);
+        let arena = Self {
+            blocks: try_boxed((0..blocks).map(|_| OnceBox::default()))?,
+            links: try_boxed((0..blocks * BLOCK).map(|_| AtomicU32::new(END)))?,
+            directory: OnceBox::default(),
+            free: CachePadded::default(),
+            retired: Mutex::default(),
+        };
+        for block in &arena.blocks[..preallocate.div_ceil(BLOCK)] {
+            let mut chunks = try_boxed((0..BLOCK).map(|_| Chunk::sealed()))?
+                .try_into()
+                .ok();
+            block.get_or_init(|| chunks.take().expect("a new block is set once"));
+        }
+        Ok(arena)
+    }
+
+    /// The chunk that has the number `id` now, if any has.
+    #[inline]
+    pub(super) fn get(&self, id: ChunkId) -> Option<ChunkRef<'_, O>> {
+        let index = id.0 as usize;
+        let (chunk, pin) = match self.blocks.get(index / BLOCK) {
+            Some(block) => (NonNull::from(&block.get()?[index % BLOCK]), None),
+            None => self.get_overflow(id)?,
+        };
+        Some(ChunkRef {
+            chunk,
+            _arena: self,
+            _pin: pin,
+        })
+    }
+
+    #[inline(never)]
+    fn get_overflow(&self, id: ChunkId) -> Option<(NonNull<Chunk<O>>, Option<Guard>)> {
+        let (page, index) = self.page(id)?;
+        let pin = epoch::pin();
+        // Acquire, with the store in `allocate`: the chunk is initialised.
+        let chunk = NonNull::new(page.chunks[index].load(Acquire))?;
+        Some((chunk, Some(pin)))
+    }
+
+    /// The chunk with a number that the caller allocated, or found on a list that it owns.
+    #[inline]
+    pub(super) fn owned(&self, id: ChunkId) -> ChunkRef<'_, O> {
+        self.get(id).expect("only a surplus chunk is retired")
+    }
+
+    /// The link of a number that has been allocated at some time.
+    #[inline]
+    pub(super) fn link(&self, id: ChunkId) -> &AtomicU32 {
+        self.links.get(id.0 as usize).unwrap_or_else(|| {
+            let (page, index) = self.page(id).expect("pages are never freed");
+            &page.links[index]
+        })
+    }
+
+    /// Where an overflow number is in the directory: its branch, its page, and its index.
+    #[inline]
+    fn path(&self, id: ChunkId) -> [usize; 3] {
+        let index = id.0 as usize - self.links.len();
+        [
+            index / FAN_OUT / FAN_OUT,
+            index / FAN_OUT % FAN_OUT,
+            index % FAN_OUT,
+        ]
+    }
+
+    #[inline]
+    fn page(&self, id: ChunkId) -> Option<(&Page<O>, usize)> {
+        let [branch, page, index] = self.path(id);
+        let page = self.directory.get()?.get(branch)?.get()?[page].get()?;
+        Some((page, index))
+    }
+
+    /// A sealed chunk that is on no list.
+    pub(super) fn allocate(&self) -> ChunkId {
+        let free = &*self.free;
+        let pop = |list: &IndexStack| list.pop(|id| self.link(ChunkId(id))).map(ChunkId);
+        if let Some(id) = pop(&free.resident).or_else(|| self.pop_surplus()) {
+            return id;
+        }
+        let id = pop(&free.vacant).unwrap_or_else(|| ChunkId(free.unused.fetch_add(1, Relaxed)));
+        assert!(id.0 < CellId::CHUNKS, "the wheel holds 32 GiB of cells");
+        if let Some(block) = self.blocks.get(id.0 as usize / BLOCK) {
+            block.get_or_init(|| Box::new(array::from_fn(|_| Chunk::sealed())));
+            return id;
+        }
+        let [branch, page, index] = self.path(id);
+        let pages = self.directory.get_or_init(new_branch)[branch].get_or_init(new_branch);
+        let page = pages[page].get_or_init(|| {
+            Box::new(Page {
+                chunks: array::from_fn(|_| AtomicPtr::new(ptr::null_mut())),
+                links: array::from_fn(|_| AtomicU32::new(END)),
+            })
+        });
+        // Release: see `get_overflow`.
+        page.chunks[index].store(Box::into_raw(Box::new(Chunk::sealed())), Release);
+        id
+    }
+
+    fn pop_surplus(&self) -> Option<ChunkId> {
+        let id = self.free.surplus.pop(|id| self.link(ChunkId(id)))?;
+        self.free.surplus_len.fetch_sub(1, Relaxed);
+        Some(ChunkId(id))
+    }
+
+    /// Takes back a chunk whose cells have all been sealed.
+    pub(super) fn recycle(&self, id: ChunkId) {
+        if (id.0 as usize) < self.links.len() {
+            self.free.resident.push(id.0, self.link(id));
+        } else {
+            self.free.surplus.push(id.0, self.link(id));
+            self.free.surplus_len.fetch_add(1, Relaxed);
+        }
+    }
+
+    pub(super) fn has_surplus(&self) -> bool {
+        self.free.surplus_len.load(Relaxed) >= MIN_BATCH as isize
+    }
+
+    /// Takes one bounded step towards giving the surplus chunks back to the allocator.
+    pub(super) fn reclaim(&self) -> Garbage {
+        let mut retired = lock(&self.retired);
+        let batch = retired.get_or_insert_with(|| {
+            let ids = iter::from_fn(|| self.pop_surplus()).take(MAX_BATCH);
+            Retired {
+                chunks: ids.filter_map(|id| self.unlink(id)).collect(),
+                grace: GracePeriod::begin(),
+            }
+        });
+        match batch.grace.poll() {
+            Grace::Unfinished => return Garbage::Freeable,
+            Grace::HeldUp => return Garbage::HeldUp,
+            Grace::Over => meter::count(batch.chunks.len()),
+        }
+        for chunk in retired.take().into_iter().flat_map(|batch| batch.chunks) {
+            // SAFETY: wheel rule 3: it was unlinked before the grace period that has now ended.
+            unsafe { free(chunk) };
+        }
+        Garbage::None
+    }
+
+    /// Makes a surplus chunk unreachable, and frees its number.
+    fn unlink(&self, id: ChunkId) -> Option<NonNull<Chunk<O>>> {
+        let (page, index) = self.page(id)?;
+        let chunk = page.chunks[index].swap(ptr::null_mut(), Relaxed);
+        self.free.vacant.push(id.0, &page.links[index]);
+        NonNull::new(chunk)
+    }
+}
+
+fn new_branch<T: Send + Sync>() -> Box<Branch<T>> {
+    Box::new(array::from_fn(|_| OnceBox::default()))
+}
+
+/// # Safety
+///
+/// `chunk` is an overflow chunk that no thread can reach or is still using.
+unsafe fn free<O: Owner>(chunk: NonNull<Chunk<O>>) {
+    // SAFETY: wheel rule 3, by the caller's word. `allocate` made it as a box.
+    unsafe {
+        chunk.drop_in_place();
+        sync::deallocate(chunk.cast(), std::alloc::Layout::new::<Chunk<O>>());
+    }
+}
+
+impl<O: Owner> Drop for Page<O> {
+    fn drop(&mut self) {
+        for chunk in &self.chunks {
+            if let Some(chunk) = NonNull::new(chunk.load(Relaxed)) {
+                // SAFETY: wheel rule 3: a page is dropped only with its arena.
+                unsafe { free(chunk) };
+            }
+        }
+    }
+}
+
+impl<O: Owner> Drop for Arena<O> {
+    fn drop(&mut self) {
+        let retired = lock(&self.retired).take();
+        for chunk in retired.into_iter().flat_map(|batch| batch.chunks) {
+            // SAFETY: wheel rule 3: every `ChunkRef` borrows the arena, so none is left.
+            unsafe { free(chunk) };
+        }
+    }
+}

@@ -1,0 +1,421 @@
+//! Advances the wheel. It has no thread and no clock of its own, and every step is bounded.
+//!
+//! A poll has three parts:
+//!
+//! 1. [`advance`](WheelDriver::advance) takes the slots that the clock has reached. Each becomes a
+//!    *cascade*: a list of chunks, with a deadline that none of their entries is before.
+//! 2. [`pop_due`](WheelDriver::pop_due) gives out the due entries in order. It first works off any
+//!    cascade that may hold an earlier one, and leaves the others alone.
+//! 3. [`do_chores`](WheelDriver::do_chores) does work that can wait: the other cascades, sweeping the
+//!    expiring entries, and freeing chunks.
+//!
+//! To cascade a chunk is to insert each of its entries again, by the deadline that its task has now.
+//! That is a finer level, or the expiring entries if the deadline's tick has begun. The same step
+//! also repacks a shard that is half holes, and sorts a crowded slot ahead of its time.
+
+use std::mem;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use super::arena::Garbage;
+use super::chunk::{CELLS, ChunkId};
+use super::expiring::{Expiring, Popped};
+use super::level::{Elapsed, Level, SlotId, Window};
+use super::slots::Slots;
+use super::{Density, Inserted, Wheel, chunks_for};
+use crate::clock::Nanos;
+use crate::task::{Entry, Owner, TaskRef};
+use crate::util::heap::Heap;
+use crate::util::shard::Shard;
+use crate::util::stack::END;
+use crate::util::sync::fence;
+use crate::util::{OutOfMemory, meter};
+
+/// How long to leave a preempted thread to unpin at first: a few of the kernel's time slices.
+const RECLAIM_RETRY: Duration = Duration::from_millis(10);
+/// Sealing an empty chunk takes about as long as moving this many entries.
+const CHUNK_COST: usize = CELLS.div_ceil(12);
+
+/// How many more entries a step may move. It overruns by at most one chunk.
+#[derive(Clone, Copy)]
+pub(crate) struct Budget(pub(crate) usize);
+
+impl Budget {
+    fn spend(&mut self, entries: usize) {
+        self.0 = self.0.saturating_sub(entries);
+    }
+
+    fn is_spent(self) -> bool {
+        self.0 == 0
+    }
+}
+
+/// Why a slot was taken.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Purpose {
+    /// The clock has reached it.
+    Cascade,
+    /// Its entries that are due before this time join the expiring ones, however far off that is.
+    Sort(Nanos),
+    Repack,
+}
+
+/// A slot that has been taken and not yet emptied.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Cascade {
+    /// Nothing from this time on is released until the cascade is over.
+    earliest: Nanos,
+    next: ChunkId,
+    shard: Shard,
+    purpose: Purpose,
+}
+
+/// The state of the one thread that is advancing the wheel.
+pub(crate) struct WheelDriver<O: Owner> {
+    cascades: Heap<Cascade>,
+    /// How many of those are repacking a shard.
+    repacking: usize,
+    expiring: Expiring,
+    garbage: Garbage,
+    /// When to look at a grace period that was held up, and how long the last wait for it was.
+    retry: Option<(Nanos, Duration)>,
+    /// The last `do_chores` spent its budget, so there may be more.
+    ran_out: bool,
+    /// The chunks that had been linked when `pay_for_growth` was last called.
+    paid_for: u64,
+    scratch: Vec<Entry<O>>,
+}
+
+impl<O: Owner> WheelDriver<O> {
+    /// A driver that handles `preallocate` entries of `wheel` without calling the allocator.
+    pub(crate) fn new(wheel: &Wheel<O>, preallocate: usize) -> Result<Self, OutOfMemory> {
+        let mut driver = Self {
+            cascades: Heap::default(),
+            repacking: 0,
+            expiring: Expiring::default(),
+            garbage: Garbage::None,
+            retry: None,
+            ran_out: false,
+            paid_for: 0,
+            scratch: Vec::with_capacity(CELLS),
+        };
+        if preallocate > 0 {
+            let filler = Cascade {
+                earliest: Nanos::NEVER,
+                next: ChunkId(END),
+                shard: Shard::nth(0),
+                purpose: Purpose::Cascade,
+            };
+            let chunks = chunks_for(preallocate, wheel.shards.count());
+            driver.cascades.reserve(chunks, filler)?;
+            driver.expiring.reserve(preallocate)?;
+        }
+        Ok(driver)
+    }
+
+    /// Takes the slots that need attention at `now`. The number of slots bounds it.
+    pub(crate) fn advance(&mut self, wheel: &Wheel<O>, now: Nanos) {
+        let old = wheel.elapsed();
+        let new = old.max(Elapsed(now));
+        if new.is_in_later_tick_than(old) {
+            wheel.elapsed.store(new.0.0, Relaxed);
+            // With `Wheel::insert`: this finds the slot occupied, or its inserter finds the new time.
+            fence(SeqCst);
+            for level in Level::all().take_while(|&level| new.may_take(level, old)) {
+                let windows = old.windows(level, wheel.occupied(level));
+                for window in windows.take_while(|&window| new.has_passed(window)) {
+                    self.take_window(wheel, window, Purpose::Cascade);
+                }
+            }
+        }
+        for slots in wheel.shards.iter() {
+            if slots.is_occupied(SlotId::INBOX) {
+                self.take(slots, SlotId::INBOX, Nanos::ZERO, Purpose::Cascade);
+            }
+            // One shard at a time, since the holes of a slot that is taken cannot be filled.
+            if self.repacking == 0 && slots.density() == Density::Sparse {
+                self.take_shard(slots, wheel.elapsed());
+            }
+        }
+        if wheel.next_crowd.load(Relaxed) <= now.0 {
+            self.take_crowds(wheel, now);
+        }
+        self.expiring.consider_sweep(&wheel.expiring_holes);
+    }
+
+    /// The next entry that is due at `now`, with its deadline, unless the budget runs out first.
+    pub(crate) fn pop_due(
+        &mut self,
+        wheel: &Wheel<O>,
+        now: Nanos,
+        budget: &mut Budget,
+    ) -> Option<(Entry<O>, Nanos)> {
+        while !budget.is_spent() && self.frontier() <= now {
+            if self.earliest_cascade() <= self.expiring.earliest() {
+                budget.spend(self.cascade_chunk(wheel));
+                continue;
+            }
+            budget.spend(1);
+            let Popped { deadline, entry } = self.expiring.pop(&wheel.arena)?;
+            match entry {
+                Some(due) if due.state().deadline() == Some(deadline) => {
+                    return Some((due, deadline));
+                }
+                Some(changed) => self.reinsert(wheel, changed),
+                None => {}
+            }
+        }
+        None
+    }
+
+    /// After an `advance`: every entry that is due before this time has been given out.
+    pub(crate) fn frontier(&self) -> Nanos {
+        self.earliest_cascade().min(self.expiring.earliest())
+    }
+
+    fn earliest_cascade(&self) -> Nanos {
+        (self.cascades.peek()).map_or(Nanos::NEVER, |cascade| cascade.earliest)
+    }
+
+    /// Does work that can wait, until there is none or the budget is spent.
+    pub(crate) fn do_chores(&mut self, wheel: &Wheel<O>, now: Nanos, mut budget: Budget) {
+        self.ran_out = false;
+        while !budget.is_spent() {
+            let cost = if !self.cascades.is_empty() {
+                self.cascade_chunk(wheel)
+            } else if self.expiring.is_sweeping() {
+                let popped = self.expiring.pop_any(&wheel.arena);
+                self.keep_expiring(wheel, popped);
+                1
+            } else if self.expiring.is_first_stale(&wheel.arena) {
+                // That spares a wake-up for a task that has been cancelled.
+                let popped = self.expiring.pop(&wheel.arena);
+                self.keep_expiring(wheel, popped);
+                1
+            } else if let Some(window) = self.abandoned_window(wheel) {
+                self.take_window(wheel, window, Purpose::Cascade);
+                CHUNK_COST
+            } else {
+                break;
+            };
+            budget.spend(cost);
+            self.ran_out = budget.is_spent();
+        }
+        if self.reclaim_time(wheel) <= now {
+            self.reclaim(wheel, now);
+        }
+    }
+
+    /// Repacks and frees in proportion to the chunks that have been linked since the last call. It
+    /// lets a host that is polled seldom keep pace with the threads that insert.
+    pub(crate) fn pay_for_growth(&mut self, wheel: &Wheel<O>, now: Nanos) {
+        let linked = || wheel.shards.iter().map(|slots| slots.linked()).sum::<u64>();
+        for _ in 0..4 * (linked() - self.paid_for) {
+            if self.repacking > 0 {
+                self.cascade_chunk(wheel);
+            } else if wheel.has_sparse_shard() {
+                self.advance(wheel, now);
+            } else if self.reclaim_time(wheel) <= now {
+                self.reclaim(wheel, now);
+            } else {
+                break;
+            }
+        }
+        self.paid_for = linked();
+    }
+
+    /// When the wheel next needs a poll. A deadline, but not a chore, may wait for `coalesce`.
+    pub(crate) fn next_poll(&self, wheel: &Wheel<O>, now: Nanos, coalesce: Duration) -> Nanos {
+        let mut next = self.expiring.earliest();
+        let has_work = next <= now
+            || !self.cascades.is_empty()
+            || self.ran_out
+            || self.expiring.is_sweeping()
+            || self.expiring.wants_sweep(&wheel.expiring_holes)
+            || wheel.has_sparse_shard();
+        if has_work {
+            return now;
+        }
+        for slots in wheel.shards.iter() {
+            if slots.is_occupied(SlotId::INBOX) {
+                next = next.min(slots.earliest(SlotId::INBOX));
+            }
+        }
+        next = next.min(Nanos(wheel.next_crowd.load(Relaxed)));
+        if let Some((_, time)) = wheel.next_window(next) {
+            next = time;
+        }
+        (next.after(coalesce)).min(self.reclaim_time(wheel).max(now))
+    }
+
+    /// The exact earliest deadline. It sorts the slots that may hold it, so the cost is not bounded,
+    /// but it is paid once for each entry.
+    pub(crate) fn next_deadline(&mut self, wheel: &Wheel<O>, now: Nanos) -> Option<Nanos> {
+        self.advance(wheel, now);
+        loop {
+            while self.earliest_cascade() < self.expiring.earliest() {
+                self.cascade_chunk(wheel);
+            }
+            let first = self.expiring.earliest();
+            let mut firsts = Level::all().filter_map(|level| wheel.windows(level).next());
+            if let Some(window) = firsts.find(|&window| wheel.earliest_in(window) < first) {
+                self.take_window(wheel, window, Purpose::Sort(window.end()));
+                continue;
+            }
+            let popped = self.expiring.pop(&wheel.arena)?;
+            let deadline = (popped.entry.as_ref()).and_then(|entry| entry.state().deadline());
+            self.keep_expiring(wheel, Some(popped));
+            if deadline == Some(first) {
+                return deadline;
+            }
+        }
+    }
+
+    /// Takes out every entry, so that the caller can look at them all.
+    pub(crate) fn take_all(&mut self, wheel: &Wheel<O>) -> Vec<Entry<O>> {
+        for slots in wheel.shards.iter() {
+            self.take(slots, SlotId::INBOX, Nanos::ZERO, Purpose::Cascade);
+            self.take_shard(slots, wheel.elapsed());
+        }
+        let mut entries = Vec::new();
+        while self.drain_chunk(wheel, &mut entries).is_some() {}
+        while let Some(popped) = self.expiring.pop_any(&wheel.arena) {
+            entries.extend(popped.entry);
+        }
+        entries
+    }
+
+    /// Puts back an entry that the driver has taken out.
+    pub(crate) fn reinsert(&mut self, wheel: &Wheel<O>, entry: Entry<O>) {
+        self.reinsert_in(wheel, wheel.shards.count().current(), entry, Nanos::ZERO);
+    }
+
+    /// Puts an entry in `shard`, or with the expiring ones if it is due before `sort_before`.
+    fn reinsert_in(&mut self, wheel: &Wheel<O>, shard: Shard, entry: Entry<O>, sort_before: Nanos) {
+        let task = TaskRef::clone(&entry);
+        wheel.reinsert_with(entry, &task, |entry, deadline| {
+            if deadline < sort_before.min(Nanos::NEVER)
+                || wheel.elapsed().has_begun_tick_of(deadline)
+            {
+                self.expiring.push(&wheel.arena, entry, deadline);
+                return Inserted::PollBy(deadline);
+            }
+            wheel.insert_in(shard, entry, deadline)
+        });
+    }
+
+    /// Gives an expiring entry a fresh key, unless it has been moved later.
+    fn keep_expiring(&mut self, wheel: &Wheel<O>, popped: Option<Popped<O>>) {
+        if let Some(Popped {
+            deadline,
+            entry: Some(entry),
+        }) = popped
+        {
+            let shard = wheel.shards.count().current();
+            self.reinsert_in(wheel, shard, entry, Nanos(deadline.0 + 1));
+        }
+    }
+
+    /// Inserts the entries of one chunk of the most urgent cascade again, and returns the cost.
+    fn cascade_chunk(&mut self, wheel: &Wheel<O>) -> usize {
+        let mut entries = mem::take(&mut self.scratch);
+        let cascade = self.drain_chunk(wheel, &mut entries);
+        let cost = CHUNK_COST + entries.len();
+        if let Some(Cascade { shard, purpose, .. }) = cascade {
+            let sort_before = match purpose {
+                Purpose::Sort(time) => time,
+                Purpose::Cascade | Purpose::Repack => Nanos::ZERO,
+            };
+            // In a pass of their own, with no atomic update between them, the cache misses overlap.
+            (entries.iter()).for_each(|entry| _ = std::hint::black_box(entry.location()));
+            for entry in entries.drain(..) {
+                self.reinsert_in(wheel, shard, entry, sort_before);
+            }
+        }
+        self.scratch = entries;
+        cost
+    }
+
+    /// Empties one chunk of the most urgent cascade into `out`, and returns that cascade.
+    fn drain_chunk(&mut self, wheel: &Wheel<O>, out: &mut Vec<Entry<O>>) -> Option<Cascade> {
+        let (cascade, arena) = (self.cascades.pop()?, &wheel.arena);
+        let next = ChunkId(arena.link(cascade.next).load(Relaxed));
+        if next.0 != END {
+            self.cascades.push(Cascade { next, ..cascade });
+        } else if cascade.purpose == Purpose::Repack {
+            self.repacking -= 1;
+        }
+        arena.owned(cascade.next).drain(out);
+        arena.recycle(cascade.next);
+        wheel.shards[cascade.shard].note_drained();
+        Some(cascade)
+    }
+
+    /// Takes one slot, none of whose deadlines is before `start`.
+    fn take(&mut self, slots: &Slots, slot: SlotId, start: Nanos, purpose: Purpose) {
+        if let Some(taken) = slots.take(slot) {
+            self.repacking += usize::from(purpose == Purpose::Repack);
+            self.cascades.push(Cascade {
+                earliest: taken.earliest.max(start),
+                next: taken.first,
+                shard: slots.shard,
+                purpose,
+            });
+        }
+    }
+
+    fn take_window(&mut self, wheel: &Wheel<O>, window: Window, purpose: Purpose) {
+        for slots in wheel.shards.iter() {
+            if slots.is_occupied(window.slot()) {
+                self.take(slots, window.slot(), window.start(), purpose);
+            }
+        }
+    }
+
+    /// Takes all of a shard but its inbox. Inserting the entries again packs them densely.
+    fn take_shard(&mut self, slots: &Slots, elapsed: Elapsed) {
+        slots.forget_holes();
+        for window in Level::all().flat_map(|level| elapsed.windows(level, slots.occupied(level))) {
+            self.take(slots, window.slot(), window.start(), Purpose::Repack);
+        }
+        self.take(slots, SlotId::PARKED, Nanos::NEVER, Purpose::Repack);
+    }
+
+    /// Takes the slots that are so full that sorting them has to begin now, to be done in time.
+    #[cold]
+    fn take_crowds(&mut self, wheel: &Wheel<O>, now: Nanos) {
+        wheel.next_crowd.store(Nanos::NEVER.0, Relaxed);
+        for window in Level::all().flat_map(|level| wheel.windows(level)) {
+            meter::count(1);
+            match wheel.crowd_time(window) <= now {
+                true => self.take_window(wheel, window, Purpose::Sort(window.end())),
+                false => _ = wheel.plan_for_crowd(window),
+            }
+        }
+    }
+
+    /// The window that the next wake-up would be for, if every entry has left it.
+    fn abandoned_window(&self, wheel: &Wheel<O>) -> Option<Window> {
+        let (window, _) = wheel.next_window(self.expiring.earliest())?;
+        let mut shards = wheel.shards.iter();
+        (shards.all(|slots| slots.is_abandoned(&wheel.arena, window.slot()))).then_some(window)
+    }
+
+    /// When there are next chunks to free.
+    fn reclaim_time(&self, wheel: &Wheel<O>) -> Nanos {
+        match (self.garbage, self.retry) {
+            (Garbage::HeldUp, Some((time, _))) => time,
+            (Garbage::None, _) if !wheel.arena.has_surplus() => Nanos::NEVER,
+            _ => Nanos::ZERO,
+        }
+    }
+
+    fn reclaim(&mut self, wheel: &Wheel<O>, now: Nanos) {
+        self.garbage = wheel.arena.reclaim();
+        // Each wait is twice the last, so that a thread which stays stopped costs few wake-ups.
+        let wait = self
+            .retry
+            .map_or(RECLAIM_RETRY, |(_, last)| last.saturating_mul(2));
+        self.retry = (self.garbage == Garbage::HeldUp).then(|| (now.after(wait), wait));
+    }
+}
