@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use tourbillon::{Builder, RejectReason, Repeat, Scheduler, Simulation};
+use tourbillon::{Builder, Handle, RejectReason, Repeat, Scheduler, Simulation};
 use tracing::dispatcher::{self, DefaultGuard};
 use tracing::field::Field;
 use tracing::span::Id;
@@ -17,7 +17,7 @@ use tracing::{Dispatch, Event, Level, Span, Subscriber, info_span};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::{LookupSpan, Registry};
 
-use support::{MILLISECOND, SECOND};
+use support::{MILLISECOND, SECOND, boom, tolerant};
 
 #[derive(Debug)]
 struct Logged {
@@ -220,4 +220,60 @@ fn a_rejection_is_a_warning_that_gives_the_reason() {
     expect_warning(sim.execute(|| ()).unwrap_err().reason());
     sim.shutdown();
     expect_warning(sim.timer(|| ()).unwrap_err().reason());
+}
+
+#[test]
+fn the_event_for_a_panic_is_inside_the_tasks_span() {
+    let (log, _guard) = Log::install();
+    let mut sim = tolerant().build_simulation().unwrap();
+    let _timer = info_span!("doomed").in_scope(|| {
+        sim.schedule(SECOND, boom).unwrap();
+        sim.schedule_at_fixed_rate(SECOND * 2, SECOND, boom)
+            .unwrap();
+        let timer = sim.timer(boom).unwrap();
+        assert!(timer.arm(SECOND * 3));
+        timer
+    });
+    for _ in 0..3 {
+        sim.advance(SECOND);
+        assert_eq!(log.take_only_event().span, Some("doomed"));
+    }
+}
+
+/// Each span would be the child of the one before, and closing the last would close all by recursion.
+#[test]
+fn an_instrumented_function_that_schedules_itself_keeps_few_spans_open() {
+    const RUNS: usize = 10_000;
+    const MOST_OPEN: usize = 100;
+
+    fn poll_again(handle: Handle) {
+        let _span = info_span!("poll").entered();
+        let next = handle.clone();
+        handle.schedule(SECOND, || poll_again(next)).unwrap();
+    }
+
+    let (log, _guard) = Log::install();
+    let mut sim = Simulation::new();
+    poll_again(sim.handle());
+    for opened in 2..=RUNS {
+        assert!(sim.step());
+        let open = opened - log.closed.lock().unwrap().len();
+        assert!(open <= MOST_OPEN, "{open} of {opened} spans are open");
+    }
+    drop(sim);
+    assert_eq!(log.closed().len(), RUNS);
+}
+
+#[test]
+fn a_task_that_a_task_submits_runs_in_its_submitters_span() {
+    let _log = Log::install();
+    let (mut sim, (task, spans)) = (Simulation::new(), span_reporter());
+    let handle = sim.handle();
+    let submit_two = move || {
+        handle.execute(task.clone()).unwrap();
+        info_span!("step").in_scope(|| handle.execute(task).unwrap());
+    };
+    info_span!("request").in_scope(|| sim.execute(submit_two).unwrap());
+    sim.advance(SECOND);
+    assert_eq!(spans(), [Some("request"), Some("step")]);
 }

@@ -255,3 +255,21 @@ fn a_backlog_behind_a_blocked_worker_keeps_deadline_order() {
     eventually(|| log.count() == 200);
     assert_eq!(log.take(), Vec::from_iter(0..200));
 }
+
+#[test]
+fn a_task_that_came_due_in_a_stall_runs_before_one_submitted_after_it() {
+    // The larger count is more than a host takes out of the wheel at a time.
+    for (kind, overdue) in Kind::THREADLESS
+        .into_iter()
+        .flat_map(|kind| [(kind, 1), (kind, 3000)])
+    {
+        let (mut host, log) = (kind.host(), Log::default());
+        for index in 0..overdue {
+            host.schedule(ms(10), log.task(index)).unwrap();
+        }
+        host.stall(ms(50));
+        host.execute(log.task(overdue)).unwrap();
+        host.run_until(|| log.count() > overdue);
+        assert!(log.take().is_sorted(), "with {overdue} overdue");
+    }
+}

@@ -237,6 +237,26 @@ fn at_shutdown_an_armed_timer_counts_as_a_delayed_one_shot() {
 }
 
 #[test]
+fn after_shutdown_arm_returns_false_and_still_moves_an_armed_timer() {
+    let (mut sim, timer, timeline) = simulated_timer();
+    assert!(timer.arm(ms(100)));
+    sim.shutdown();
+    for _ in 0..10 {
+        assert_eq!(sim.advance(ms(20)), 0, "a timer that is in use fired");
+        assert!(!timer.arm(ms(100)));
+    }
+    let now = sim.now();
+    assert!(!timer.arm_at(now + ms(300)));
+    assert_eq!(timer.deadline(), Some(now + ms(300)));
+    assert!(!timer.arm_no_later_than(now + ms(50)));
+    assert!(!timer.arm_no_later_than(now + ms(70)));
+
+    sim.advance(HOUR);
+    assert_eq!(timeline.take(), [ms(250)]);
+    assert!(sim.is_terminated());
+}
+
+#[test]
 fn after_shutdown_a_timer_cannot_keep_itself_going() {
     let mut sim = Simulation::new();
     let (answers, log) = Log::pair();

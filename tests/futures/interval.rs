@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::future::poll_fn;
 use std::pin::pin;
+use std::task::Poll;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use tourbillon::{Interval, MissedRuns, RejectReason, Repeat, Scheduler, Simulation, TimeoutError};
@@ -203,4 +205,42 @@ fn as_a_stream_it_yields_each_deadline_and_ends_after_an_error() {
     handle.shutdown();
     assert_eq!(next(), Some(Err(RejectReason::Shutdown)));
     assert_eq!(next(), None);
+}
+
+#[test]
+fn an_interval_that_is_behind_yields_after_32_ticks_and_loses_none() {
+    const MISSED: u32 = 200;
+    let (mut sim, handle, start) = simulation();
+    let mut interval = handle.interval(every_10_ms());
+    let (mut tick, probe) = (poll_fn(|cx| interval.poll_tick(cx)), Probe::default());
+    sim.stall(ms(10) * MISSED);
+
+    let mut in_a_row = 0;
+    for index in 1..=MISSED {
+        let wakes = probe.wakes();
+        let mut polled = probe.poll(&mut tick);
+        if polled.is_pending() {
+            sim.advance(ms(0));
+            assert!(probe.wakes() > wakes, "it yielded, and was not woken");
+            (polled, in_a_row) = (probe.poll(&mut tick), 0);
+        }
+        assert_eq!(polled, Poll::Ready(Ok(start + ms(10) * index)));
+        in_a_row += 1;
+        assert!(in_a_row <= 32, "it does not yield");
+    }
+}
+
+#[test]
+fn a_timeout_ends_a_loop_that_cannot_keep_up_with_its_interval() {
+    let scheduler = Scheduler::new(1).unwrap();
+    let mut interval = scheduler.interval(every_10_ms());
+    // More than twice as long as the timeout.
+    let overloaded = async {
+        for _ in 0..200 {
+            interval.tick().await.unwrap();
+            thread::sleep(ms(11));
+        }
+    };
+    let outcome = futures_executor::block_on(scheduler.timeout(ms(1000), overloaded));
+    assert_eq!(outcome, Err(TimeoutError::Elapsed));
 }

@@ -9,6 +9,7 @@ mod executors;
 mod interval;
 mod isolation;
 mod memory;
+mod order;
 mod shutdown;
 mod sleep;
 mod task_handle;

@@ -8,6 +8,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod affinity;
 mod closures;
 mod crowds;
 mod memory_cap;

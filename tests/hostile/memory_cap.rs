@@ -1,14 +1,14 @@
-//! A scheduler with default settings, flooded in a process whose memory is limited.
+//! A scheduler that is flooded in a process whose memory is limited.
 
 use std::hint::black_box;
 use std::iter;
 
 use tourbillon::{RejectReason, Scheduler};
 
-use crate::assert_working;
-use crate::process::{self, isolated};
+use crate::process::{self, isolated, leaving_no_thread};
 use crate::support::heap::{self, CACHE_ALLOWANCE, MIB};
-use crate::support::{HOUR, wait_until};
+use crate::support::{HOUR, finish, gate, wait_until};
+use crate::{MOMENT, assert_working};
 
 const DEFAULT_CAPACITY: usize = 1 << 24;
 
@@ -64,6 +64,33 @@ fn a_full_default_scheduler_refuses_and_then_recovers() {
             assert_working(&scheduler);
             wait_until("the memory is back", || {
                 heap::live_bytes() <= empty + CACHE_ALLOWANCE
+            });
+        }
+    });
+}
+
+#[test]
+#[ignore = "sanitizers cannot run under the cap"]
+fn a_pool_recovers_after_its_workers_stacks_have_reached_the_cap() {
+    // Too large for the C library to keep for the next thread.
+    const STACK: usize = 256 * MIB;
+    const BURST: usize = 16;
+
+    isolated(|| {
+        let builder = Scheduler::builder().workers(BURST).stack_size(STACK);
+        let scheduler = builder.lazy_start(true).keep_alive(MOMENT).build().unwrap();
+        // Stacks and the allocator's arenas are multiples of 64 MiB, so the odd part stays free.
+        cap_memory(4 * STACK + 32 * MIB);
+
+        for _ in 0..3 {
+            leaving_no_thread(|| {
+                let (gates, tasks): (Vec<_>, Vec<_>) = iter::repeat_with(gate)
+                    .take(BURST)
+                    .map(|(gate, pass)| (gate, scheduler.submit(pass).unwrap()))
+                    .unzip();
+                assert!(scheduler.metrics().workers < BURST, "the cap was not met");
+                drop(gates);
+                tasks.into_iter().for_each(|task| finish(task).unwrap());
             });
         }
     });

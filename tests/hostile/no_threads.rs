@@ -1,16 +1,20 @@
 //! Threads that cannot start.
 
 use std::error::Error;
+use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{io, iter, thread};
+use std::{fmt, io, iter, thread};
 
-use tourbillon::{Builder, ConfigError, RejectReason, Scheduler, TaskHandle, TaskStatus};
+use tourbillon::{Builder, ConfigError, Handle, RejectReason, Scheduler, TaskHandle, TaskStatus};
 
 use crate::process::{isolated, leaving_no_thread};
 use crate::support::load::witness::Witness;
-use crate::support::{HOUR, PATIENCE, finish, wait_until};
+use crate::support::{
+    HOUR, PATIENCE, finish, one_worker, planned_panic, wait_until, without_hanging,
+};
 use crate::{MOMENT, assert_working};
 
 const CAUSE: &str = "the thread quota is used up";
@@ -168,5 +172,50 @@ fn shutdown_now_returns_a_due_task_that_no_worker_can_run() {
             assert_eq!(scheduler.shutdown_now().len(), 1);
             assert!(scheduler.await_termination(PATIENCE));
         });
+    });
+}
+
+/// An error whose destructor panics.
+#[derive(Debug)]
+struct PanicsOnDrop;
+
+impl fmt::Display for PanicsOnDrop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(CAUSE)
+    }
+}
+
+impl Error for PanicsOnDrop {}
+
+impl Drop for PanicsOnDrop {
+    fn drop(&mut self) {
+        planned_panic();
+    }
+}
+
+#[test]
+fn a_factory_error_whose_destructor_panics_leaks_no_capacity() {
+    isolated(|| {
+        let submissions: [fn(&Handle) -> bool; 4] = [
+            |handle| handle.execute(|| ()).is_ok(),
+            |handle| handle.schedule(HOUR, || ()).is_ok(),
+            |handle| handle.schedule_at_fixed_rate(HOUR, HOUR, || ()).is_ok(),
+            |handle| handle.timer(|| ()).is_ok(),
+        ];
+        let builder =
+            one_worker()
+                .lazy_start(true)
+                .thread_factory(|spec| match spec.worker_index() {
+                    Some(_) => Err(io::Error::other(PanicsOnDrop)),
+                    None => spec.builder().spawn(|| spec.run()),
+                });
+        // Not dropped if an assertion fails, since that is what would hang.
+        let scheduler = ManuallyDrop::new(builder.build().unwrap());
+        for submit in submissions {
+            let accepted = catch_unwind(AssertUnwindSafe(|| submit(&scheduler)));
+            assert!(!accepted.unwrap_or(false));
+            assert_eq!(scheduler.metrics().pending, 0);
+        }
+        without_hanging(move || drop(ManuallyDrop::into_inner(scheduler)));
     });
 }

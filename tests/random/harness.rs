@@ -254,7 +254,11 @@ impl Harness {
             Control::Task(task) if self.model.defines_move_to(deadline) => {
                 task.reschedule_at(self.instant(deadline))
             }
-            Control::Timer(timer) => timer.arm_at(self.instant(deadline)),
+            Control::Timer(timer)
+                if self.model.defines_move_to(deadline) || !self.model.tasks[id].is_live() =>
+            {
+                timer.arm_at(self.instant(deadline))
+            }
             _ => return,
         };
         assert_eq!(moved, self.model.move_to(id, deadline));

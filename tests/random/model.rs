@@ -21,7 +21,7 @@ pub type Id = usize;
 enum Placement {
     /// Submitted, moved or re-armed before its deadline: by deadline, and then by submission.
     Scheduled,
-    /// Due when submitted: at the back of the workers' queue.
+    /// Due when submitted: behind all that was due by then.
     Queued,
     /// Due before or after it was moved: anywhere among the due tasks.
     Overdue,
@@ -44,6 +44,7 @@ impl Entry {
         match (self.placement, other.placement) {
             (Scheduled, Scheduled) => (self.deadline, self.id) < (other.deadline, other.id),
             (Queued, Scheduled) => self.deadline < other.deadline,
+            (Scheduled, Queued) => self.deadline <= other.deadline,
             (Queued, Queued) => self.id < other.id,
             _ => false,
         }
@@ -147,7 +148,12 @@ impl Model {
         };
         let entry = candidates.clone().find(|entry| entry.id == victim);
         let entry = entry.unwrap_or_else(|| panic!("task {victim} is not a due one-shot"));
-        let older = candidates.find(|other| other.must_start_before(entry));
+        let older = candidates.find(|other| {
+            // As above: it runs first, but need not be in the workers' queue yet.
+            let may_be_in_wheel =
+                (other.placement, entry.placement) == (Placement::Scheduled, Placement::Queued);
+            other.must_start_before(entry) && !may_be_in_wheel
+        });
         assert!(older.is_none(), "{entry:?} was discarded before {older:?}");
         self.discarded += 1;
         self.cancel(victim);
@@ -205,9 +211,9 @@ impl Model {
         !self.is_shutdown || (self.settings.run_delayed_after_shutdown && deadline != NEVER)
     }
 
-    /// Reschedules a task or arms a timer.
+    /// Reschedules a task or arms a timer. After shutdown a timer is moved, but the answer is false.
     pub fn move_to(&mut self, id: Id, deadline: Nanos) -> bool {
-        if !self.tasks[id].is_live() || (self.tasks[id].is_timer() && self.is_shutdown) {
+        if !self.tasks[id].is_live() {
             return false;
         }
         self.remove(id);
@@ -217,7 +223,7 @@ impl Model {
             false => Placement::Scheduled,
         };
         self.insert(id, deadline.max(self.now), placement);
-        true
+        !(self.tasks[id].is_timer() && self.is_shutdown)
     }
 
     pub fn arm_no_later_than(&mut self, id: Id, limit: Nanos) -> bool {

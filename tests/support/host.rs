@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use tourbillon::{
@@ -93,6 +94,14 @@ impl Host {
     pub fn call<T: Send + 'static>(&mut self, task: impl FnOnce() -> T + Send + 'static) -> T {
         let task = self.submit(task).unwrap();
         self.finish(task).unwrap()
+    }
+
+    /// Lets `span` pass without running the host. A `Scheduler`'s threads go on regardless.
+    pub fn stall(&mut self, span: Duration) {
+        match self {
+            Host::Simulation(simulation) => simulation.stall(span),
+            Host::Driver(_) | Host::Scheduler(_) => thread::sleep(span),
+        }
     }
 
     /// Runs what is due within `span` from now.

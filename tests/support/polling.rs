@@ -6,13 +6,37 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Instant;
 
-use tourbillon::Simulation;
+use tourbillon::{Handle, Simulation, Sleep};
 
-use super::NANOSECOND;
+use super::{HOUR, NANOSECOND};
 
 /// Polls with a waker that does nothing.
 pub fn poll_once<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
     Pin::new(future).poll(&mut Context::from_waker(Waker::noop()))
+}
+
+/// An async timer that waits for `deadline` with a waker that calls `on_wake`.
+///
+/// It starts far away, because a sleep that is already due never enters the wheel.
+#[track_caller]
+pub fn sleep_calling(
+    handle: &Handle,
+    deadline: Instant,
+    on_wake: impl Fn() + Send + Sync + 'static,
+) -> Sleep {
+    struct Call<F>(F);
+
+    impl<F: Fn()> Wake for Call<F> {
+        fn wake(self: Arc<Self>) {
+            self.0();
+        }
+    }
+
+    let (mut sleep, waker) = (handle.sleep(HOUR), Waker::from(Arc::new(Call(on_wake))));
+    let polled = Pin::new(&mut sleep).poll(&mut Context::from_waker(&waker));
+    assert!(polled.is_pending());
+    sleep.reset(deadline);
+    sleep
 }
 
 #[derive(Default)]

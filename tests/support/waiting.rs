@@ -1,16 +1,13 @@
 //! Ordering real threads, and waiting for them with a limit.
 
 use std::fmt::Display;
-use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::task::{Context, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use tourbillon::{Handle, JoinError, TaskHandle};
 
-use super::{HOUR, ms, secs, us};
+use super::{HOUR, ms, secs, sleep_calling, us};
 
 /// How long a test waits for something that should happen at once. Only a failing test uses it up.
 pub const PATIENCE: Duration = secs(30);
@@ -51,24 +48,9 @@ pub fn await_release(handle: &Handle) {
 
 /// Starts an async timer, and returns a closure that waits for it and says which thread fired it.
 pub fn start_async_timer(handle: &Handle, delay: Duration) -> impl FnOnce() -> Thread + use<> {
-    struct ReportThread(Sender<Thread>);
-
-    impl Wake for ReportThread {
-        fn wake(self: Arc<Self>) {
-            self.0.send(thread::current()).unwrap();
-        }
-    }
-
     let (report, woken_on) = mpsc::channel();
-    let waker = Waker::from(Arc::new(ReportThread(report)));
-    // Registered far away first, because a sleep that is already due never enters the wheel.
-    let mut sleep = handle.sleep(HOUR);
-    assert!(
-        Pin::new(&mut sleep)
-            .poll(&mut Context::from_waker(&waker))
-            .is_pending()
-    );
-    sleep.reset(handle.now() + delay);
+    let on_wake = move || report.send(thread::current()).unwrap();
+    let sleep = sleep_calling(handle, handle.now() + delay, on_wake);
     move || {
         let _still_registered = sleep;
         woken_on

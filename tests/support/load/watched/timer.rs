@@ -54,7 +54,7 @@ impl Rearmed {
                 self.target.handle.is_shutdown(),
                 "arm failed before shutdown"
             );
-            // A far deadline that can no longer be replaced would hold up termination.
+            // If it was armed it has still been moved, and a far deadline would hold up termination.
             self.disarm();
         }
     }
