@@ -21,6 +21,7 @@ mod periodic;
 mod reentrancy;
 mod repeat;
 mod reschedule;
+mod run_for;
 mod settings;
 mod shutdown;
 mod shutdown_now;
