@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use tourbillon::{Handle, RejectReason, Scheduler, Simulation, TaskHandle, Timer};
 
 use support::heap::{self, KIB, MIB};
-use support::{HOUR, MILLISECOND, PATIENCE, block_worker};
+use support::{HOUR, MILLISECOND, PATIENCE, block_worker, short_or_full};
 
 /// What a live scheduler may keep for reuse.
 const CACHE: usize = MIB + MIB / 4;
@@ -236,6 +236,26 @@ fn replacing_timeouts_nonstop_keeps_memory_flat() {
     // A million cells would be 8 MiB. The margin is for a timer thread that has to wait for a core.
     meter.assert_peaked_at_most(6 * MIB);
     meter.assert_falls_to(2 * WINDOW * TASK + CACHE);
+}
+
+#[test]
+fn cancelling_in_batches_from_many_threads_keeps_memory_flat() {
+    const THREADS: usize = 32;
+    const BATCH: usize = 1000;
+    let pairs = short_or_full(2_000_000, 20_000_000);
+    let meter = Meter::start();
+    let scheduler = Scheduler::new(2).unwrap();
+    thread::scope(|scope| {
+        for _ in 0..THREADS {
+            scope.spawn(|| {
+                for _ in 0..pairs / (THREADS * BATCH) {
+                    let in_an_hour = |handle: &Handle, _| handle.schedule(HOUR, || ()).unwrap();
+                    cancel_all(schedule_many(&scheduler, BATCH, in_an_hour));
+                }
+            });
+        }
+    });
+    meter.assert_peaked_at_most(THREADS * BATCH * (TASK + 4 * CELL) + CACHE);
 }
 
 #[test]
