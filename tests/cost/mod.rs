@@ -10,6 +10,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod host;
 mod limits;
 mod loads;
+mod player;
+mod search;
+mod shape;
+mod task;
 mod virtual_driver;

@@ -1,0 +1,280 @@
+//! Shapes of load, and how they are drawn. A shape says what is done, and leaves open how much.
+//!
+//! To cover a new feature, add a variant to [`Op`] or [`Kind`], draw it here, and play it in
+//! `player` or `task`.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use tourbillon::WhenFull;
+
+use super::support::{DAY, HOUR, NOW, ms, ns, secs, us};
+
+/// Rounds of operations on batches of tasks, and then a drain: the host is turned until the tasks
+/// have run, with single operations between the turns.
+#[derive(Clone, Debug)]
+pub struct Shape {
+    /// Also seeds the choices that are made while the shape is played.
+    pub seed: u64,
+    pub growth: Growth,
+    pub turn: Turn,
+    pub pace: Pace,
+    /// With a policy, the capacity is one batch.
+    pub when_full: Option<WhenFull>,
+    pub round: Vec<(Op, Share)>,
+    /// Which tasks are cancelled after each round, to leave one batch.
+    pub evict: Pick,
+    pub between_turns: Vec<Op>,
+}
+
+/// What grows with the size of the load.
+#[derive(Clone, Copy, Debug)]
+pub enum Growth {
+    /// The batch, and so the number of live tasks.
+    Batch { rounds: usize },
+    /// The number of rounds.
+    Rounds { batch: usize },
+}
+
+/// Which host there is, and the call that runs it.
+#[derive(Clone, Copy, Debug)]
+pub enum Turn {
+    Driver(DriverTurn),
+    Advance,
+    Step,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum DriverTurn {
+    RunDue { limit: usize },
+    RunFor { budget: Duration },
+}
+
+/// How far the clock moves before each turn of the drain.
+#[derive(Clone, Copy, Debug)]
+pub enum Pace {
+    /// To `next_wake` or `next_deadline`.
+    Follow,
+    Every(Duration),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Op {
+    Add(Kind, Deadlines),
+    /// Cancels a task, or drops a timer.
+    Cancel(Pick),
+    Move(Pick, Move),
+    Query(Query),
+    /// Lets time pass without a turn.
+    Stall(Duration),
+    Turn,
+}
+
+/// How often an operation is repeated in a round.
+#[derive(Clone, Copy, Debug)]
+pub enum Share {
+    Once,
+    PercentOfBatch(usize),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    /// From `execute`, so due at once and without a handle.
+    Detached,
+    OneShot,
+    FixedRate,
+    FixedDelay,
+    Timer,
+    Sleep,
+    Interval,
+}
+
+/// Deadlines, counted from the start of the round or of the drain.
+#[derive(Clone, Copy, Debug)]
+pub enum Deadlines {
+    Due,
+    Equal(Duration),
+    /// Each a nanosecond later than the last.
+    Rising(Duration),
+    /// Each a nanosecond earlier than the last.
+    Falling(Duration),
+    /// Anywhere in the `width` that follows `from`.
+    Scattered {
+        from: Duration,
+        width: Duration,
+    },
+    /// Spread evenly over the orders of magnitude, from a microsecond to a year.
+    AnyMagnitude,
+    /// The same delay for each, counted from its own submission, as for a timeout.
+    Delay(Duration),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Pick {
+    Oldest,
+    Newest,
+    Random,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Move {
+    Earlier(Duration),
+    Later(Duration),
+    /// Away and back to the same deadline: for a `Timer`, `disarm` and `arm_at`.
+    Restart,
+    To(Deadlines),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Query {
+    /// `next_wake` or `next_deadline`.
+    Next,
+    Metrics,
+    /// The status and the deadline of a task, or a poll of a future.
+    Task,
+}
+
+fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+/// A span on one of the wheel's levels, or near a boundary between two.
+fn span(rng: &mut Rng) -> Duration {
+    let spans = [
+        ns(1),
+        us(50),
+        ms(1),
+        ms(16),
+        ms(300),
+        secs(10),
+        HOUR,
+        30 * DAY,
+    ];
+    one_of(rng, &spans)
+}
+
+impl Shape {
+    pub fn draw(seed: u64) -> Shape {
+        let rng = &mut Rng::with_seed(seed);
+        let growth = match rng.u8(..4) {
+            0 => Growth::Rounds {
+                batch: one_of(rng, &[10, 100, 1000, 1000]),
+            },
+            _ => Growth::Batch {
+                rounds: one_of(rng, &[1, 1, 2, 3]),
+            },
+        };
+        let policies = [
+            WhenFull::Reject,
+            WhenFull::CallerRuns,
+            WhenFull::Discard,
+            WhenFull::DiscardOldest,
+            WhenFull::DiscardOldest,
+        ];
+        // A round starts with a whole batch, and has a turn, so that the host counts as being run.
+        let mut round = vec![(Op::add(rng), Share::PercentOfBatch(100))];
+        round.extend((0..rng.usize(..4)).map(|_| Op::in_round(rng)));
+        round.insert(rng.usize(1..=round.len()), (Op::Turn, Share::Once));
+        Shape {
+            seed,
+            growth,
+            turn: Turn::draw(rng),
+            pace: match rng.bool() {
+                true => Pace::Follow,
+                false => Pace::Every(span(rng)),
+            },
+            when_full: rng.bool().then(|| one_of(rng, &policies)),
+            round,
+            evict: Pick::draw(rng),
+            between_turns: (0..rng.usize(..4)).map(|_| Op::on_one_task(rng)).collect(),
+        }
+    }
+}
+
+impl Turn {
+    fn draw(rng: &mut Rng) -> Turn {
+        match rng.u8(..6) {
+            0 => Turn::Advance,
+            1 => Turn::Step,
+            2 | 3 => Turn::Driver(DriverTurn::RunDue {
+                limit: one_of(rng, &[1, 1, 64, usize::MAX]),
+            }),
+            _ => Turn::Driver(DriverTurn::RunFor {
+                budget: one_of(rng, &[NOW, NOW, us(10), ms(1)]),
+            }),
+        }
+    }
+}
+
+impl Op {
+    fn add(rng: &mut Rng) -> Op {
+        let kinds = [
+            Kind::Detached,
+            Kind::OneShot,
+            Kind::OneShot,
+            Kind::FixedRate,
+            Kind::FixedDelay,
+            Kind::Timer,
+            Kind::Timer,
+            Kind::Sleep,
+            Kind::Interval,
+        ];
+        Op::Add(one_of(rng, &kinds), Deadlines::draw(rng))
+    }
+
+    fn on_one_task(rng: &mut Rng) -> Op {
+        match rng.u8(..9) {
+            0 | 1 => Op::add(rng),
+            2 | 3 => Op::Cancel(Pick::draw(rng)),
+            4..7 => Op::Move(Pick::draw(rng), Move::draw(rng)),
+            _ => Op::Query(one_of(
+                rng,
+                &[Query::Next, Query::Next, Query::Metrics, Query::Task],
+            )),
+        }
+    }
+
+    fn in_round(rng: &mut Rng) -> (Op, Share) {
+        match rng.u8(..6) {
+            0 => (Op::Stall(span(rng)), Share::Once),
+            _ => {
+                let percent = one_of(rng, &[10, 50, 97, 100]);
+                (Op::on_one_task(rng), Share::PercentOfBatch(percent))
+            }
+        }
+    }
+}
+
+impl Deadlines {
+    fn draw(rng: &mut Rng) -> Deadlines {
+        match rng.u8(..10) {
+            0 | 1 => Deadlines::Due,
+            2 | 3 => Deadlines::Equal(span(rng)),
+            4 => Deadlines::Rising(span(rng)),
+            5 => Deadlines::Falling(span(rng)),
+            6 | 7 => Deadlines::Scattered {
+                from: span(rng),
+                width: span(rng),
+            },
+            8 => Deadlines::AnyMagnitude,
+            _ => Deadlines::Delay(span(rng)),
+        }
+    }
+}
+
+impl Pick {
+    fn draw(rng: &mut Rng) -> Pick {
+        one_of(rng, &[Pick::Oldest, Pick::Newest, Pick::Random])
+    }
+}
+
+impl Move {
+    fn draw(rng: &mut Rng) -> Move {
+        match rng.u8(..4) {
+            0 => Move::Earlier(span(rng)),
+            1 => Move::Later(span(rng)),
+            2 => Move::Restart,
+            _ => Move::To(Deadlines::draw(rng)),
+        }
+    }
+}
