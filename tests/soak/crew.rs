@@ -50,11 +50,14 @@ impl Crew {
         });
     }
 
-    /// Runs one lap, and fails if a thread panics or does not come back from it.
-    pub fn work_until(&self, lap_end: Instant) -> Counts {
+    pub fn start_lap(&self, lap_end: Instant) {
         for member in &self.0 {
             member.lap_ends.send(lap_end).unwrap();
         }
+    }
+
+    /// Waits for the lap to end, and fails if a thread panics or does not come back from it.
+    pub fn finish_lap(&self, lap_end: Instant) -> Counts {
         // A thread that is waiting for a stuck task should give up first, and say which.
         let limit = lap_end + 2 * PATIENCE;
         let mut counts = Counts::default();

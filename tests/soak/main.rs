@@ -3,7 +3,8 @@
 //!
 //! Each task must have exactly one ending, drop its closure once, and be neither early nor stuck.
 //! The run is cut into laps. After each, every task has been audited and the heap must be back where
-//! it was.
+//! it was. In every second lap many more threads join in and cancel in batches, and the heap must not
+//! outgrow their tasks even while they do.
 //!
 //! `TOURBILLON_SOAK_SECONDS` sets the length (default 2). `TOURBILLON_SOAK_SEED` (default random)
 //! fixes each thread's stream of random choices, though not how the threads interleave. Pass
@@ -12,6 +13,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cancelling;
 mod crew;
 mod lifecycle;
 mod stage;
@@ -61,24 +63,33 @@ fn soak() {
         }
     });
     let stage = Stage::new(scheduler.handle(), driver.clone());
-    let crew = hire(&Arc::new(stage), Rng::with_seed(seed));
+    let crews = hire(&Arc::new(stage), Rng::with_seed(seed));
 
     let laps = FEWEST_LAPS.max(length.div_duration_f64(LONGEST_LAP).ceil() as u32);
     let mut counts = Counts::default();
     let mut baseline = None;
     for lap in 1..=laps {
-        counts.merge(crew.work_until(Instant::now() + length / laps));
+        let working = if lap % 2 == 0 { &crews } else { &crews[..1] };
+        let lap_end = Instant::now() + length / laps;
+        heap::reset_peak();
+        working.iter().for_each(|crew| crew.start_lap(lap_end));
+        for crew in working {
+            counts.merge(crew.finish_lap(lap_end));
+        }
         wait_until_idle(&scheduler);
         wait_until_idle(&driver);
         wait_until("every closure is dropped", || witness::undropped() == 0);
         pool_hooks.audit(&scheduler);
         driver_hooks.audit(&driver);
 
-        let live = heap::live_bytes();
-        println!("lap {lap} of {laps}: {live} bytes live");
-        heap::assert_within(*baseline.get_or_insert(live), heap_allowance());
+        let (live, peak) = (heap::live_bytes(), heap::peak_bytes());
+        println!("lap {lap} of {laps}: {live} bytes live, and {peak} at the most");
+        let baseline = *baseline.get_or_insert(live);
+        heap::assert_within(baseline, heap_allowance());
+        let most = baseline + peak_allowance();
+        assert!(peak <= most, "{peak} bytes were live, not {most} or fewer");
     }
-    crew.dismiss();
+    crews.into_iter().for_each(Crew::dismiss);
     println!("{counts}pool: {:?}", scheduler.metrics());
     println!("driver: {:?}", driver.metrics());
     driver.shutdown();
@@ -93,6 +104,7 @@ fn soak() {
         "one-shots cancelled",
         "periodic runs",
         "timer runs",
+        "cancelled in batches",
     ] {
         assert!(counts.get(event) > 0, "the run had no {event}");
     }
@@ -104,27 +116,36 @@ fn heap_allowance() -> usize {
     heap::CACHE_ALLOWANCE + cores() * MIB
 }
 
-fn hire(stage: &Arc<Stage>, mut rng: Rng) -> Crew {
+/// The same for the middle of a lap, when the submitters' and the cancellers' tasks are live too.
+fn peak_allowance() -> usize {
+    heap_allowance() + submitters() * MIB + cancelling::heap_allowance()
+}
+
+fn submitters() -> usize {
+    cores() + 2
+}
+
+/// The threads that work in every lap, and those that cancel in batches.
+fn hire(stage: &Arc<Stage>, mut rng: Rng) -> [Crew; 2] {
     let board = Arc::<Board>::default();
-    let mut crew = Crew::default();
-    let mut add = |name, step: fn(&mut Client, &Stage)| {
-        let stage = stage.clone();
-        crew.add(
-            name,
-            Client::new(rng.fork(), board.clone()),
-            move |client| step(client, &stage),
-        );
+    let mut add = |crew: &mut Crew, count, name, step: fn(&mut Client, &Stage)| {
+        for _ in 0..count {
+            let (stage, client) = (stage.clone(), Client::new(rng.fork(), board.clone()));
+            crew.add(name, client, move |client| step(client, &stage));
+        }
     };
-    for _ in 0..cores() + 2 {
-        add("submitter", submit_or_interfere);
-    }
-    for _ in 0..4 {
-        add("waiter", waiting::wait_for_something);
-    }
-    for _ in 0..stage::SHORT_LIVED {
-        add("owner", lifecycle::live_and_end);
-    }
-    crew
+    let mut crews = <[Crew; 2]>::default();
+    let [mixed, batch] = &mut crews;
+    add(mixed, submitters(), "submitter", submit_or_interfere);
+    add(mixed, 4, "waiter", waiting::wait_for_something);
+    add(mixed, stage::SHORT_LIVED, "owner", lifecycle::live_and_end);
+    add(
+        batch,
+        cancelling::threads(),
+        "canceller",
+        cancelling::cancel_a_batch,
+    );
+    crews
 }
 
 fn submit_or_interfere(client: &mut Client, stage: &Stage) {
