@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::sample::*;
 use crate::timer::Timer::{self, *};
-use crate::workloads::{Floor, Guarded, Lateness, Timeouts, Work};
+use crate::workloads::{Floor, Groups, Guarded, Heartbeat, Lateness, Timeouts, Work};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Size {
@@ -89,16 +89,13 @@ const SCHEDULERS: &[Timer] = &[
 ];
 
 pub fn workloads(size: Size) -> Vec<Workload> {
-    [timeouts, futures, lateness, others, floors]
+    [timeouts, futures, lateness, control, others, floors]
         .iter()
         .flat_map(|section| section(size))
         .collect()
 }
 
 fn timeouts(size: Size) -> Vec<Workload> {
-    const ONE_THREAD: &[Timer] = &[
-        Tourbillon, Heap, TokioTask, TokioSleep, Jdk, ForkJoin, Netty, Nexus, TokioUtil,
-    ];
     const CONTENDED: &[Timer] = &[Tourbillon, Heap, TokioSleep, Jdk, ForkJoin, Netty];
 
     let hold = |name, summary, count, timers| {
@@ -137,15 +134,15 @@ fn timeouts(size: Size) -> Vec<Workload> {
             "hold",
             "One thread schedules 1M timers 60 to 120 s away and keeps the handles. Per timer. nexus-timer and tokio-util hold a `u64` for one thread and run nothing: they are floors, not peers.",
             1_000_000,
-            ONE_THREAD,
+&[Tourbillon, Heap, TokioTask, TokioSleep, Jdk, ForkJoin, Netty, Nexus, TokioUtil],
         ),
         hold("hold10", "As `hold`, with 10M timers.", 10_000_000, SCHEDULERS).extra(),
         churn(
             "churn1",
-            "One thread keeps 10,000 timeouts of 30 s, and for 1.5 s schedules a new one and cancels the oldest. Per pair.",
+            "One thread keeps 10,000 timeouts of 30 s, and for 1.5 s schedules a new one and cancels the oldest. Per pair. The variants go through a handle with a name and a priority, and through a group.",
             1,
             10_000,
-            ONE_THREAD,
+&[Tourbillon, Named, Grouped, Heap, TokioTask, TokioSleep, Jdk, ForkJoin, Netty, Nexus, TokioUtil],
         ),
         churn(
             "churn2",
@@ -327,6 +324,50 @@ fn lateness(size: Size) -> Vec<Workload> {
             400_000,
         ),
         crowd("crowd-full", "As `crowd-small`, with 4M timers.", 4_000_000),
+    ]
+}
+
+fn control(size: Size) -> Vec<Workload> {
+    let heartbeat = |name, summary, job, timers| {
+        let work = Work::Heartbeat(Heartbeat {
+            jobs: size.count(20_000),
+            job,
+            span: size.millis(1000),
+        });
+        Workload::new(name, summary, work, timers, &[P50, P99, MAX, CPU, EARLY])
+    };
+
+    vec![
+        heartbeat(
+            "heartbeat-short",
+            "Lateness of a 1 ms `High` task for 1 s, beside 20,000 queued jobs of 200 µs. The variant sets `high_priority_workers` to 1. CPU time includes the jobs.",
+            Duration::from_micros(200),
+            &[Tourbillon, Reserved],
+        ),
+        heartbeat(
+            "heartbeat-long",
+            "As `heartbeat-short`, with jobs of 100 ms, which only a reserved worker can get past.",
+            size.millis(100),
+            &[Reserved],
+        ),
+        Workload::new(
+            "group-hold",
+            "One thread makes 1M groups, arms three `Timer`s in each and keeps them all. Per group.",
+            Work::Groups(Groups::Hold {
+                groups: size.count(1_000_000),
+            }),
+            &[Tourbillon],
+            &[BYTES, TIME, CPU_PER_OPERATION],
+        ),
+        Workload::new(
+            "group-churn",
+            "For 0.5 s one thread makes a group, arms three `Timer`s in it and drops all four. Per group.",
+            Work::Groups(Groups::Churn {
+                span: size.millis(500),
+            }),
+            &[Tourbillon],
+            &[TIME, CPU_PER_OPERATION],
+        ),
     ]
 }
 

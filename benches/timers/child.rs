@@ -6,7 +6,7 @@ use crate::alarm::early_alarms;
 use crate::catalog::{self, Size};
 use crate::sample::{EARLY, Sample};
 use crate::timer::Timer;
-use crate::workloads::{Work, busy, crowd, execute, sleep};
+use crate::workloads::{Heartbeat, Work, busy, crowd, execute, sleep};
 
 pub fn measure(workload: &str, timer: &str, size: Size) -> Result<Sample> {
     let sample = catalog::workloads(size)
@@ -29,6 +29,8 @@ pub fn measure(workload: &str, timer: &str, size: Size) -> Result<Sample> {
 fn dispatch(work: Work, timer: Timer) -> Option<Sample> {
     Some(match (work, timer) {
         (Work::Timeouts(work), Timer::Tourbillon) => work.run(leak(Tourbillon::new()))?,
+        (Work::Timeouts(work), Timer::Named) => work.run(leak(Tourbillon::new().urgent()))?,
+        (Work::Timeouts(work), Timer::Grouped) => work.run(leak(Tourbillon::new().grouped()))?,
         (Work::Timeouts(work), Timer::Heap) => work.run(leak(Heap::new()))?,
         (Work::Timeouts(work), Timer::TokioTask) => work.run(leak(TokioTask::new()))?,
         (Work::Timeouts(work), Timer::TokioSleep) => work.run(leak(TokioSleep::new()))?,
@@ -50,6 +52,13 @@ fn dispatch(work: Work, timer: Timer) -> Option<Sample> {
         (Work::Busy { span }, Timer::Heap) => busy(leak(Heap::new()), span),
         (Work::Busy { span }, Timer::SleepLoop) => busy(&SleepLoop, span),
 
+        (Work::Heartbeat(work), Timer::Tourbillon) => heartbeat(work, Tourbillon::new()),
+        (Work::Heartbeat(work), Timer::Reserved) => {
+            heartbeat(work, Tourbillon::with_reserved_worker())
+        }
+
+        (Work::Groups(work), Timer::Tourbillon) => work.run(Tourbillon::new().handle()),
+
         (Work::Crowd { timers, lead }, Timer::Tourbillon) => crowd(timers, lead),
 
         (Work::Execute { tasks }, Timer::Tourbillon) => execute(leak(Tourbillon::new()), tasks),
@@ -67,6 +76,10 @@ fn dispatch(work: Work, timer: Timer) -> Option<Sample> {
         (Work::Floor { floor, span }, Timer::Bare) => floor.run(span),
         _ => return None,
     })
+}
+
+fn heartbeat(work: Heartbeat, timer: Tourbillon) -> Sample {
+    work.run(&timer, &timer.urgent())
 }
 
 /// Tearing down millions of timers would only lengthen the run and clutter its profile.

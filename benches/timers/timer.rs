@@ -5,6 +5,11 @@ pub enum Timer {
     Tourbillon,
     Spinning,
     Coalescing,
+    /// With one worker reserved for `High` tasks.
+    Reserved,
+    /// Through a handle with a name and a priority.
+    Named,
+    Grouped,
     /// The tourbillon in another build of this program.
     Against,
     Heap,
@@ -29,6 +34,9 @@ impl Timer {
         Self::Tourbillon,
         Self::Spinning,
         Self::Coalescing,
+        Self::Reserved,
+        Self::Named,
+        Self::Grouped,
         Self::Heap,
         Self::TokioTask,
         Self::TokioSleep,
@@ -48,6 +56,9 @@ impl Timer {
             Self::Tourbillon => "tourbillon",
             Self::Spinning => "tourbillon-spin",
             Self::Coalescing => "tourbillon-coalesce",
+            Self::Reserved => "tourbillon-reserved",
+            Self::Named => "tourbillon-named",
+            Self::Grouped => "tourbillon-group",
             Self::Against => "against",
             Self::Heap => "scheduled-thread-pool",
             Self::TokioTask => "tokio-task",

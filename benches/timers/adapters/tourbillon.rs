@@ -1,14 +1,16 @@
 //! This crate's `Scheduler`.
 
+use std::mem;
 use std::time::{Duration, Instant};
 
-use tourbillon::{Builder, Repeat, Scheduler, TaskHandle, TimeoutError};
+use tourbillon::{Builder, Handle, Priority, Repeat, Scheduler, TaskHandle, TimeoutError};
 
 use super::{Enter, Execute, Fire, Periodic, Schedule, Sleep, Timeout, WORKERS};
 
 const ACCEPTED: &str = "the scheduler is running and has room";
 
-pub struct Tourbillon(Scheduler);
+/// A handle to a scheduler that runs until the process ends.
+pub struct Tourbillon(Handle);
 
 impl Tourbillon {
     pub fn new() -> Self {
@@ -23,8 +25,32 @@ impl Tourbillon {
         Self::build(Scheduler::builder().coalesce(Duration::from_millis(1)))
     }
 
+    pub fn with_reserved_worker() -> Self {
+        Self::build(Scheduler::builder().high_priority_workers(1))
+    }
+
     fn build(builder: Builder) -> Self {
-        Self(builder.workers(WORKERS).build().expect("threads can start"))
+        let scheduler = builder.workers(WORKERS).build().expect("threads can start");
+        let handle = scheduler.handle();
+        mem::forget(scheduler);
+        Self(handle)
+    }
+
+    /// The same scheduler, through a handle with a name and the highest priority.
+    pub fn urgent(&self) -> Self {
+        Self(self.0.named("urgent").with_priority(Priority::High))
+    }
+
+    /// The same scheduler, through a group that lasts as long.
+    pub fn grouped(&self) -> Self {
+        let group = self.0.group();
+        let handle = group.handle();
+        mem::forget(group);
+        Self(handle)
+    }
+
+    pub fn handle(&self) -> &Handle {
+        &self.0
     }
 }
 

@@ -8,12 +8,14 @@ use crate::sample::{
 use crate::timer::Timer::{self, *};
 
 use Limit::{AtMost, Below, Plus, Times};
-use Reference::{BestPeer, Own, Peer};
+use Reference::{BestPeer, Own, Peer, Plain};
 
 const TARGETS: &[Target] = &[
     target("hold", TIME, Times(1.0, BestPeer)),
     target("hold", BYTES, AtMost(72.0)),
     target("churn1", TIME, Times(0.7, BestPeer)),
+    target("churn1", TIME, Times(1.1, Plain)).of(Named),
+    target("churn1", TIME, Times(2.0, Plain)).of(Grouped),
     target("churn2", TIME, Times(0.4, BestPeer)),
     target("churn2", GROWTH, Below(32e6)),
     target("churn8", TIME, Times(0.4, BestPeer)),
@@ -35,6 +37,11 @@ const TARGETS: &[Target] = &[
     target("crowd-full", LONGEST_CALL, AtMost(1e6)),
     // It must not grow with the crowd. Ten times as many calls do meet a longer interrupt.
     target("crowd-full", LONGEST_CALL, Times(2.0, Own("crowd-small"))),
+    target("heartbeat-short", P50, AtMost(300e3)),
+    target("heartbeat-short", P50, AtMost(300e3)).of(Reserved),
+    target("heartbeat-long", P50, AtMost(300e3)).of(Reserved),
+    target("group-hold", BYTES, Below(1e3)),
+    target("group-churn", TIME, Below(2e3)),
     target("execute", TIME, Times(1.0, Peer(Rayon))),
     target("execute", TIME, Times(1.25, Peer(Rayon))).in_slowest_run(),
     target("idle", SWITCHES, AtMost(0.0)),
@@ -67,6 +74,8 @@ enum Limit {
 enum Reference {
     BestPeer,
     Peer(Timer),
+    /// What a variant is a variant of: tourbillon with its defaults, in the same workload.
+    Plain,
     /// Tourbillon's own figure in that workload.
     Own(&'static str),
 }
@@ -172,6 +181,7 @@ impl Reference {
         match self {
             BestPeer => "the best peer".to_owned(),
             Peer(timer) => timer.name().to_owned(),
+            Plain => "plain tourbillon".to_owned(),
             Own(workload) => format!("its own in {workload}"),
         }
     }
@@ -189,6 +199,7 @@ impl Reference {
         match self {
             BestPeer => best(Timer::is_peer),
             Peer(timer) => Some((timer.name(), table.median(timer, metric.key)?)),
+            Plain => Peer(Tourbillon).find(results, table, metric),
             Own(workload) => Some((
                 workload,
                 results.table(workload)?.median(Tourbillon, metric.key)?,

@@ -8,7 +8,7 @@ use std::{hint, iter, thread};
 
 use super::random;
 use super::timing::{SETTLE, nanos_after, sleep_until};
-use crate::adapters::{Fire, Periodic};
+use crate::adapters::{Execute, Fire, Periodic};
 use crate::alarm::alarm;
 use crate::sample::{CPU, LATE, SWITCHES, Sample};
 use crate::usage::{Usage, thread_cpu_nanos};
@@ -129,6 +129,30 @@ pub fn busy(timer: &impl Periodic, span: Duration) -> Sample {
         let cpu = usage.cpu_since().zip(spun).map(|(all, spun)| all - spun);
         sample.with(CPU, cpu)
     })
+}
+
+/// A periodic probe that starts once `jobs` are queued, each of which spins for `job`.
+#[derive(Clone, Copy)]
+pub struct Heartbeat {
+    pub jobs: usize,
+    pub job: Duration,
+    pub span: Duration,
+}
+
+impl Heartbeat {
+    pub fn run(self, bulk: &impl Execute, urgent: &impl Periodic) -> Sample {
+        let Self { jobs, job, span } = self;
+        thread::sleep(SETTLE);
+        for _ in 0..jobs {
+            bulk.execute(move || {
+                let end = Instant::now() + job;
+                while Instant::now() < end {
+                    hint::spin_loop();
+                }
+            });
+        }
+        probe(urgent, PROBE_PERIOD, Instant::now() + span)
+    }
 }
 
 /// The lateness of a fixed-rate task from now until `end`.

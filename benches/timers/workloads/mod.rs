@@ -3,6 +3,7 @@
 mod crowd;
 mod execute;
 mod floors;
+mod groups;
 mod guarded;
 mod lateness;
 mod random;
@@ -15,8 +16,9 @@ use std::time::Duration;
 pub use crowd::crowd;
 pub use execute::execute;
 pub use floors::Floor;
+pub use groups::Groups;
 pub use guarded::Guarded;
-pub use lateness::{Lateness, busy};
+pub use lateness::{Heartbeat, Lateness, busy};
 pub use sleep::sleep;
 pub use timeouts::Timeouts;
 
@@ -28,6 +30,8 @@ pub enum Work {
     Timeouts(Timeouts),
     Lateness(Lateness),
     Busy { span: Duration },
+    Heartbeat(Heartbeat),
+    Groups(Groups),
     Crowd { timers: usize, lead: Duration },
     Execute { tasks: usize },
     Guarded(Guarded),

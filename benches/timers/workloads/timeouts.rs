@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 use std::{iter, mem, thread};
 
-use super::timing::{Lap, Race, SETTLE, repeat_for};
+use super::timing::{Lap, Race, SETTLE, cost_of_holding, repeat_for};
 use super::{TIMEOUT, random};
 use crate::adapters::Schedule;
 use crate::alarm::alarm;
-use crate::sample::{BYTES, SWITCHES, Sample, TIME};
+use crate::sample::{SWITCHES, Sample, TIME};
 use crate::usage::Usage;
 
 const FAR: Range<Duration> = Duration::from_secs(60)..Duration::from_secs(120);
@@ -128,16 +128,9 @@ impl<H> Window<H> {
 }
 
 fn hold(timer: &impl Schedule, timers: usize) -> Sample {
-    let usage = Usage::now();
-    let start = Instant::now();
-    let _held = Window::new(timer, timers, random::delays(FAR));
-    let wall = start.elapsed();
-    // Work that a timer has left to its own threads counts towards CPU time and memory.
-    thread::sleep(SETTLE);
-    Sample::per_operation(timers, wall, usage.cpu_since()).with(
-        BYTES,
-        usage.growth_since().map(|bytes| bytes / timers as f64),
-    )
+    cost_of_holding(timers, || {
+        _ = Window::new(timer, timers, random::delays(FAR))
+    })
 }
 
 fn churn(timer: &impl Schedule, race: &Race, window: usize, span: Duration) -> Lap {

@@ -4,7 +4,7 @@ use std::sync::{Barrier, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::sample::{GROWTH, Sample};
+use crate::sample::{BYTES, GROWTH, Sample};
 use crate::usage::Usage;
 
 /// Operations between two reads of the clock, so that a read adds about 0.1 ns to each.
@@ -23,6 +23,18 @@ pub fn nanos_after(deadline: Instant, time: Instant) -> i64 {
         Some(late) => late.as_nanos() as i64,
         None => -((deadline - time).as_nanos() as i64),
     }
+}
+
+/// The time and memory for each of the `count` things that `make` makes and never frees.
+pub fn cost_of_holding(count: usize, make: impl FnOnce()) -> Sample {
+    let usage = Usage::now();
+    let start = Instant::now();
+    make();
+    let wall = start.elapsed();
+    // Work that a timer has left to its own threads counts towards CPU time and memory.
+    thread::sleep(SETTLE);
+    let bytes = usage.growth_since().map(|bytes| bytes / count as f64);
+    Sample::per_operation(count, wall, usage.cpu_since()).with(BYTES, bytes)
 }
 
 /// The cost of `operation`, repeated on this thread for `span`.
