@@ -34,6 +34,7 @@ pub struct Workload {
     /// Describes the workload at its full size.
     pub summary: &'static str,
     pub work: Work,
+    /// Ratios compare the first with each of the others.
     pub timers: &'static [Timer],
     /// Timers that run only on request, to keep a default run short. Each is so far behind the
     /// best peer, or so far from any target, that it decides nothing.
@@ -89,7 +90,7 @@ const SCHEDULERS: &[Timer] = &[
 ];
 
 pub fn workloads(size: Size) -> Vec<Workload> {
-    [timeouts, futures, lateness, control, others, floors]
+    [timeouts, futures, lateness, control, queues, others, floors]
         .iter()
         .flat_map(|section| section(size))
         .collect()
@@ -216,7 +217,7 @@ fn futures(size: Size) -> Vec<Workload> {
             name,
             summary,
             work,
-            &[Tourbillon, TokioSleep, TokioAlt],
+            &[Tourbillon, ProcessWide, TokioSleep, TokioAlt],
             COLUMNS,
         )
     };
@@ -229,7 +230,7 @@ fn futures(size: Size) -> Vec<Workload> {
     vec![
         timeout(
             "timeout1",
-            "On a tokio runtime with 1 worker, 1,000 tasks loop for 1 s on a 30 s timeout around `yield_now`. Wall time per timeout, the yield included.",
+            "On a tokio runtime with 1 worker, 1,000 tasks loop for 1 s on a 30 s timeout around `yield_now`. Wall time per timeout, the yield included. The variant uses `time::timeout`, with no handle.",
             1,
         ),
         timeout("timeout2", "As `timeout1`, with 2 workers.", 2),
@@ -367,6 +368,44 @@ fn control(size: Size) -> Vec<Workload> {
             }),
             &[Tourbillon],
             &[TIME, CPU_PER_OPERATION],
+        ),
+    ]
+}
+
+fn queues(size: Size) -> Vec<Workload> {
+    const QUEUES: &[Timer] = &[Queue, Nexus, TokioUtil];
+
+    vec![
+        Workload::new(
+            "queue-hold",
+            "As `hold`, on queues of `u64`. Memory includes the key.",
+            Work::Timeouts(Timeouts::Hold {
+                timers: size.count(1_000_000),
+            }),
+            QUEUES,
+            &[TIME, CPU_PER_OPERATION, BYTES],
+        ),
+        Workload::new(
+            "queue-churn",
+            "As `churn1`, on queues of `u64`.",
+            Work::Timeouts(Timeouts::Churn {
+                threads: 1,
+                window: 10_000,
+                span: size.millis(1500),
+            }),
+            QUEUES,
+            &[TIME, CPU_PER_OPERATION, GROWTH],
+        ),
+        Workload::new(
+            "queue-expire",
+            "1M entries at random within one second, 1 s ahead, and an async task that takes each as it expires. CPU time leaves inserting out; the rest is lateness.",
+            Work::Expire {
+                entries: size.count(1_000_000),
+                lead: size.millis(1000),
+                span: size.millis(1000),
+            },
+            &[Queue, TokioUtil],
+            &[CPU, P50, P99, MAX, EARLY],
         ),
     ]
 }

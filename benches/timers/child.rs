@@ -6,7 +6,7 @@ use crate::alarm::early_alarms;
 use crate::catalog::{self, Size};
 use crate::sample::{EARLY, Sample};
 use crate::timer::Timer;
-use crate::workloads::{Heartbeat, Work, busy, crowd, execute, sleep};
+use crate::workloads::{Heartbeat, Work, busy, crowd, execute, expire, sleep};
 
 pub fn measure(workload: &str, timer: &str, size: Size) -> Result<Sample> {
     let sample = catalog::workloads(size)
@@ -34,10 +34,12 @@ fn dispatch(work: Work, timer: Timer) -> Option<Sample> {
         (Work::Timeouts(work), Timer::Heap) => work.run(leak(Heap::new()))?,
         (Work::Timeouts(work), Timer::TokioTask) => work.run(leak(TokioTask::new()))?,
         (Work::Timeouts(work), Timer::TokioSleep) => work.run(leak(TokioSleep::new()))?,
+        (Work::Timeouts(work), Timer::Queue) => work.run_alone(leak(OwnQueue::default()))?,
         (Work::Timeouts(work), Timer::Nexus) => work.run_alone(leak(Nexus::new()))?,
         (Work::Timeouts(work), Timer::TokioUtil) => work.run_alone(leak(TokioUtil::new()))?,
 
         (Work::Guarded(work), Timer::Tourbillon) => work.run(leak(Tourbillon::new())),
+        (Work::Guarded(work), Timer::ProcessWide) => work.run(&ProcessTimer),
         (Work::Guarded(work), Timer::TokioSleep) => work.run(&TokioTimeout::Shared),
         #[cfg(tokio_unstable)]
         (Work::Guarded(work), Timer::TokioAlt) => work.run(&TokioTimeout::PerWorker),
@@ -72,6 +74,23 @@ fn dispatch(work: Work, timer: Timer) -> Option<Sample> {
         (Work::Sleep { threads, span }, Timer::TokioSleep) => {
             sleep(leak(TokioSleep::new()), threads, span)
         }
+
+        (
+            Work::Expire {
+                entries,
+                lead,
+                span,
+            },
+            Timer::Queue,
+        ) => expire(tourbillon::DelayQueue::new(), entries, lead, span),
+        (
+            Work::Expire {
+                entries,
+                lead,
+                span,
+            },
+            Timer::TokioUtil,
+        ) => expire(tokio_util::time::DelayQueue::new(), entries, lead, span),
 
         (Work::Floor { floor, span }, Timer::Bare) => floor.run(span),
         _ => return None,

@@ -10,6 +10,10 @@ pub enum Timer {
     /// Through a handle with a name and a priority.
     Named,
     Grouped,
+    /// Through `tourbillon::time`, on the timer for the whole process.
+    ProcessWide,
+    /// Our `DelayQueue`.
+    Queue,
     /// The tourbillon in another build of this program.
     Against,
     Heap,
@@ -37,6 +41,8 @@ impl Timer {
         Self::Reserved,
         Self::Named,
         Self::Grouped,
+        Self::ProcessWide,
+        Self::Queue,
         Self::Heap,
         Self::TokioTask,
         Self::TokioSleep,
@@ -59,6 +65,8 @@ impl Timer {
             Self::Reserved => "tourbillon-reserved",
             Self::Named => "tourbillon-named",
             Self::Grouped => "tourbillon-group",
+            Self::ProcessWide => "tourbillon-time",
+            Self::Queue => "tourbillon-queue",
             Self::Against => "against",
             Self::Heap => "scheduled-thread-pool",
             Self::TokioTask => "tokio-task",

@@ -8,16 +8,17 @@ mod tokio;
 mod tourbillon;
 
 use std::mem;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use ::tokio::runtime::{Builder, Runtime};
 
 pub use self::heap::Heap;
-pub use self::queues::{Nexus, TokioUtil};
+pub use self::queues::{Nexus, OwnQueue, TokioUtil};
 pub use self::rayon::Rayon;
 pub use self::sleep_loop::SleepLoop;
 pub use self::tokio::{TokioSleep, TokioTask, TokioTimeout};
-pub use self::tourbillon::Tourbillon;
+pub use self::tourbillon::{ProcessTimer, Tourbillon};
 
 pub const WORKERS: usize = 2;
 
@@ -82,6 +83,14 @@ pub trait Periodic {
 /// Tasks that run as soon as a worker is free.
 pub trait Execute {
     fn execute(&self, task: impl FnOnce() + Send + 'static);
+}
+
+/// A queue whose values an async task takes as they expire.
+pub trait Expire {
+    fn insert_at(&mut self, value: u64, deadline: Instant);
+
+    /// The queue must not be empty.
+    fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<u64>;
 }
 
 /// Timers as futures.

@@ -2,15 +2,47 @@
 
 use std::cell::RefCell;
 use std::ptr;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use nexus_timer::{TimerHandle, Wheel};
 use tokio::runtime::Runtime;
 use tokio_util::time::{DelayQueue, delay_queue};
 
-use super::{Enter, Schedule, WORKERS, runtime};
+use super::{Enter, Expire, Schedule, WORKERS, runtime};
 
 const VALUE: u64 = 1;
+
+/// This crate's `DelayQueue`.
+#[derive(Default)]
+pub struct OwnQueue(RefCell<tourbillon::DelayQueue<u64>>);
+
+impl Enter for OwnQueue {}
+
+impl Schedule for OwnQueue {
+    type Handle = tourbillon::DelayKey;
+
+    #[inline]
+    fn schedule(&self, delay: Duration, _: impl FnOnce()) -> Self::Handle {
+        self.0.borrow_mut().insert(VALUE, delay)
+    }
+
+    #[inline]
+    fn cancel(&self, handle: Self::Handle) {
+        assert_eq!(self.0.borrow_mut().remove(handle), Some(VALUE));
+    }
+}
+
+impl Expire for tourbillon::DelayQueue<u64> {
+    fn insert_at(&mut self, value: u64, deadline: Instant) {
+        self.insert_at(value, deadline);
+    }
+
+    #[inline]
+    fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<u64> {
+        self.poll_expired(cx).map(|expired| expired.value)
+    }
+}
 
 /// nexus-timer's hierarchical wheel, which has no atomics.
 pub struct Nexus(RefCell<Wheel<u64>>);
@@ -85,5 +117,17 @@ impl Schedule for TokioUtil {
     #[inline]
     fn reset(&self, handle: &mut Self::Handle, delay: Duration, _: impl FnOnce()) {
         self.queue.borrow_mut().reset(handle, delay);
+    }
+}
+
+impl Expire for DelayQueue<u64> {
+    fn insert_at(&mut self, value: u64, deadline: Instant) {
+        self.insert_at(value, deadline.into());
+    }
+
+    #[inline]
+    fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<u64> {
+        self.poll_expired(cx)
+            .map(|expired| expired.expect("the queue is not empty").into_inner())
     }
 }

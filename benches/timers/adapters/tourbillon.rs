@@ -1,9 +1,9 @@
-//! This crate's `Scheduler`.
+//! This crate's `Scheduler`, and its timer for the whole process.
 
 use std::mem;
 use std::time::{Duration, Instant};
 
-use tourbillon::{Builder, Handle, Priority, Repeat, Scheduler, TaskHandle, TimeoutError};
+use tourbillon::{Builder, Handle, Priority, Repeat, Scheduler, TaskHandle, TimeoutError, time};
 
 use super::{Enter, Execute, Fire, Periodic, Schedule, Sleep, Timeout, WORKERS};
 
@@ -115,5 +115,21 @@ impl Timeout for Tourbillon {
         future: impl Future<Output = ()> + Send,
     ) -> impl Future<Output = Result<(), Self::Error>> + Send {
         self.0.timeout(limit, future)
+    }
+}
+
+/// The timer that `tourbillon::time` uses when no handle is entered.
+pub struct ProcessTimer;
+
+impl Timeout for ProcessTimer {
+    type Error = time::Elapsed;
+
+    #[inline]
+    fn timeout(
+        &self,
+        limit: Duration,
+        future: impl Future<Output = ()> + Send,
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send {
+        time::timeout(limit, future)
     }
 }

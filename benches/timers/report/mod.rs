@@ -61,14 +61,15 @@ fn print_workload(table: &Table) {
     let titles = columns.iter().map(|metric| metric.title);
     let header = Vec::from_iter(iter::once("timer").chain(titles).chain([&*ratio_title]));
 
-    let ours = table.median(Timer::Tourbillon, compared.key);
+    let subject = table.workload.timers[0];
+    let ours = table.median(subject, compared.key);
     let lines = table.rows.iter().map(|row| {
         let name = match &row.failure {
             Some(failure) => format!("{}: {failure}", row.timer.name()),
             None => row.timer.name().to_owned(),
         };
         let ratio = match (ours, row.median(compared.key)) {
-            (Some(ours), Some(theirs)) if theirs > 0.0 && row.timer != Timer::Tourbillon => {
+            (Some(ours), Some(theirs)) if theirs > 0.0 && row.timer != subject => {
                 format::ratio(ours / theirs)
             }
             _ => String::new(),

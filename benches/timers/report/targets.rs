@@ -8,7 +8,7 @@ use crate::sample::{
 use crate::timer::Timer::{self, *};
 
 use Limit::{AtMost, Below, Plus, Times};
-use Reference::{BestPeer, Own, Peer, Plain};
+use Reference::{BestPeer, BestQueue, Own, Peer, Plain};
 
 const TARGETS: &[Target] = &[
     target("hold", TIME, Times(1.0, BestPeer)),
@@ -24,6 +24,9 @@ const TARGETS: &[Target] = &[
     target("reset", TIME, Times(0.9, BestPeer)),
     target("timeout1", TIME, Times(0.85, BestPeer)),
     target("timeout2", TIME, Times(0.45, BestPeer)),
+    // As fast as through a handle, within the noise of one run.
+    target("timeout1", TIME, Times(1.05, Plain)).of(ProcessWide),
+    target("timeout2", TIME, Times(1.05, Plain)).of(ProcessWide),
     target("sparse", P50, Times(0.6, Peer(Heap))),
     target("sparse", P99, Times(1.0, Peer(Heap))),
     target("sparse", CPU, Times(1.0, Peer(Heap))),
@@ -44,6 +47,10 @@ const TARGETS: &[Target] = &[
     target("group-churn", TIME, Below(2e3)),
     target("execute", TIME, Times(1.0, Peer(Rayon))),
     target("execute", TIME, Times(1.25, Peer(Rayon))).in_slowest_run(),
+    target("queue-hold", TIME, Times(0.9, BestQueue)).of(Queue),
+    target("queue-hold", BYTES, AtMost(44.0)).of(Queue),
+    target("queue-churn", TIME, Times(0.9, BestQueue)).of(Queue),
+    target("queue-expire", CPU, Times(1.0, Peer(TokioUtil))).of(Queue),
     target("idle", SWITCHES, AtMost(0.0)),
 ];
 
@@ -73,6 +80,7 @@ enum Limit {
 #[derive(Clone, Copy)]
 enum Reference {
     BestPeer,
+    BestQueue,
     Peer(Timer),
     /// What a variant is a variant of: tourbillon with its defaults, in the same workload.
     Plain,
@@ -180,6 +188,7 @@ impl Reference {
     fn describe(self) -> String {
         match self {
             BestPeer => "the best peer".to_owned(),
+            BestQueue => "the best other queue".to_owned(),
             Peer(timer) => timer.name().to_owned(),
             Plain => "plain tourbillon".to_owned(),
             Own(workload) => format!("its own in {workload}"),
@@ -198,6 +207,7 @@ impl Reference {
         };
         match self {
             BestPeer => best(Timer::is_peer),
+            BestQueue => best(Timer::is_queue),
             Peer(timer) => Some((timer.name(), table.median(timer, metric.key)?)),
             Plain => Peer(Tourbillon).find(results, table, metric),
             Own(workload) => Some((

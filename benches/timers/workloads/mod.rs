@@ -2,6 +2,7 @@
 
 mod crowd;
 mod execute;
+mod expire;
 mod floors;
 mod groups;
 mod guarded;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 pub use crowd::crowd;
 pub use execute::execute;
+pub use expire::expire;
 pub use floors::Floor;
 pub use groups::Groups;
 pub use guarded::Guarded;
@@ -29,12 +31,30 @@ pub const TIMEOUT: Duration = Duration::from_secs(30);
 pub enum Work {
     Timeouts(Timeouts),
     Lateness(Lateness),
-    Busy { span: Duration },
+    Busy {
+        span: Duration,
+    },
     Heartbeat(Heartbeat),
     Groups(Groups),
-    Crowd { timers: usize, lead: Duration },
-    Execute { tasks: usize },
+    Crowd {
+        timers: usize,
+        lead: Duration,
+    },
+    Execute {
+        tasks: usize,
+    },
+    Expire {
+        entries: usize,
+        lead: Duration,
+        span: Duration,
+    },
     Guarded(Guarded),
-    Sleep { threads: usize, span: Duration },
-    Floor { floor: Floor, span: Duration },
+    Sleep {
+        threads: usize,
+        span: Duration,
+    },
+    Floor {
+        floor: Floor,
+        span: Duration,
+    },
 }
