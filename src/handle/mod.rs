@@ -1,6 +1,7 @@
 //! What applications hold. This file has the calls that concern a scheduler or a group as a whole.
 
 mod derived;
+mod enter;
 mod group;
 mod invoke;
 mod reserve;
@@ -11,6 +12,7 @@ mod timer;
 use std::fmt;
 use std::time::{Duration, Instant};
 
+pub use self::enter::EnterGuard;
 pub use self::group::{Group, Terminated};
 pub use self::reserve::{Permit, Reserve};
 pub use self::task_handle::{CancelGuard, TaskControl, TaskHandle};
