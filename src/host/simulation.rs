@@ -33,7 +33,8 @@ enum Did {
 /// advances it. Unless it has an [`on_panic`](Builder::on_panic) hook, a task's panic goes on to
 /// that caller, so the test fails. It derefs to [`Handle`], and dropping it cancels every task.
 ///
-/// Its own methods never wait for real time to pass.
+/// Its own methods never wait for real time to pass. It is [entered](Handle::enter) while it runs
+/// tasks, wakes or polls, so code that uses [`time`](crate::time) runs on its clock there.
 ///
 /// # Examples
 ///
@@ -176,6 +177,11 @@ impl Simulation {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn step(&mut self) -> bool {
+        let _entered = self.enter();
+        self.step_entered()
+    }
+
+    fn step_entered(&self) -> bool {
         loop {
             match self.do_next(Wanted::Anything) {
                 Some(Did::Wake) => {
@@ -215,6 +221,7 @@ impl Simulation {
     /// ```
     #[track_caller]
     pub fn block_on<Fut: IntoFuture>(&mut self, f: Fut) -> Fut::Output {
+        let _entered = self.enter();
         let mut future = pin!(f.into_future());
         let woken = Arc::new(Woken::default());
         let waker = Waker::from(woken.clone());
@@ -224,7 +231,7 @@ impl Simulation {
             }
             // Acquire, with `wake`: the next poll sees what the future was woken for.
             assert!(
-                woken.0.swap(false, Acquire) || self.step() || woken.0.swap(false, Acquire),
+                woken.0.swap(false, Acquire) || self.step_entered() || woken.0.swap(false, Acquire),
                 "block_on would wait for ever: the future is pending, and nothing is left to run"
             );
         }
@@ -232,6 +239,7 @@ impl Simulation {
 
     fn run_until(&mut self, end: Nanos) -> usize {
         let engine = self.engine();
+        let _entered = self.enter();
         let end = end.min(Nanos::LAST);
         let mut runs = 0;
         loop {
