@@ -114,6 +114,10 @@ impl Repeat {
         self
     }
 
+    pub(crate) fn period(&self) -> Duration {
+        self.period
+    }
+
     pub(crate) fn has_zero_period(&self) -> bool {
         self.period.is_zero()
     }
@@ -250,6 +254,10 @@ impl Plan {
         self.deadline
     }
 
+    pub(crate) fn set_missed_runs(&mut self, policy: MissedRuns) {
+        self.repeat.missed = policy;
+    }
+
     pub(crate) fn continues_after_panic(&self) -> bool {
         self.repeat.continue_after_panic
     }
@@ -318,7 +326,8 @@ impl Plan {
         }
     }
 
-    fn aim_at(&mut self, point: Nanos) {
+    /// Puts the coming run at `point`, from which the grid then counts.
+    pub(crate) fn aim_at(&mut self, point: Nanos) {
         self.point = point;
         self.deadline = point.after(self.random.up_to(self.repeat.jitter));
     }

@@ -2,13 +2,14 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fmt, future};
 
 use super::Sleep;
+use crate::clock::When;
 use crate::error::RejectReason;
 use crate::handle::Handle;
-use crate::repeat::{Plan, Repeat, Run};
+use crate::repeat::{MissedRuns, Plan, Repeat, Run};
 
 impl Handle {
     /// Ticks on the timetable `repeat`. It works on any async runtime.
@@ -40,7 +41,7 @@ impl Handle {
 /// Ticks on a timetable, from [`Handle::interval`].
 ///
 /// A fixed delay counts from the moment that the previous tick was taken. With the `futures-core`
-/// feature it is a `Stream` of what [`tick`](Self::tick) gives, which ends after the first error.
+/// feature it is a `FusedStream` of what [`tick`](Self::tick) gives, which ends after the first error.
 pub struct Interval {
     sleep: Sleep,
     plan: Plan,
@@ -77,6 +78,21 @@ impl Interval {
         self.sleep.reset_to(self.plan.advance(run, run.started));
         Poll::Ready(Ok(tick))
     }
+
+    /// Moves the next tick, and starts a new grid there.
+    pub(crate) fn restart(&mut self, next: When) {
+        let point = next.deadline(self.sleep.origin(), self.sleep.now());
+        self.plan.aim_at(point);
+        self.sleep.reset_to(self.plan.deadline());
+    }
+
+    pub(crate) fn period(&self) -> Duration {
+        self.plan.repeat().period()
+    }
+
+    pub(crate) fn set_missed_runs(&mut self, policy: MissedRuns) {
+        self.plan.set_missed_runs(policy);
+    }
 }
 
 #[cfg(feature = "futures-core")]
@@ -90,6 +106,13 @@ impl futures_core::Stream for Interval {
         let tick = ready!(self.poll_tick(cx));
         self.stream_has_ended = tick.is_err();
         Poll::Ready(Some(tick))
+    }
+}
+
+#[cfg(feature = "futures-core")]
+impl futures_core::FusedStream for Interval {
+    fn is_terminated(&self) -> bool {
+        self.stream_has_ended
     }
 }
 

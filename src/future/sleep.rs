@@ -27,6 +27,12 @@ impl Handle {
     /// If `delay` is a second or more of real time, the first poll is pending however late it comes.
     /// A sleep that is due by then is woken at once.
     ///
+    /// # Errors
+    ///
+    /// Once the scheduler is shut down, the future gives [`Shutdown`](RejectReason::Shutdown) without
+    /// waiting. A loop that ignores this, as a retry library's does, then spins at full speed. Give
+    /// such code [`time::sleep`](crate::time::sleep), which never ends early.
+    ///
     /// # Examples
     ///
     /// ```
@@ -230,6 +236,13 @@ impl Future for Sleep {
         }
         self.unregister(State::Over(result));
         Poll::Ready(result)
+    }
+}
+
+#[cfg(feature = "futures-core")]
+impl futures_core::FusedFuture for Sleep {
+    fn is_terminated(&self) -> bool {
+        matches!(self.state, State::Over(_))
     }
 }
 
