@@ -11,6 +11,7 @@ mod host;
 mod pool;
 mod repeat;
 mod task;
+pub mod time;
 mod util;
 mod wheel;
 
