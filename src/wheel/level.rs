@@ -4,6 +4,8 @@
 //! a level covers two slots of the one above, and a slot can be cascaded during the whole slot
 //! before it, long before anything in it is due.
 
+use std::ops::Range;
+
 use crate::clock::Nanos;
 use crate::util::sync::scaled;
 
@@ -23,9 +25,35 @@ pub(crate) struct Level(usize);
 
 impl Level {
     pub(crate) const FINEST: Self = Self(0);
+    pub(crate) const COUNT: usize = LEVELS;
 
     pub(crate) fn all() -> impl Iterator<Item = Self> {
         (0..LEVELS).map(Self)
+    }
+
+    /// Counts from the finest.
+    #[inline]
+    pub(crate) fn nth(index: usize) -> Self {
+        debug_assert!(index < LEVELS);
+        Self(index)
+    }
+
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        self.0
+    }
+
+    pub(crate) fn finer(self) -> Option<Self> {
+        self.0.checked_sub(1).map(Self)
+    }
+
+    /// The window of this level that `time` lies in.
+    #[inline]
+    pub(crate) fn window(self, time: Nanos) -> Window {
+        Window {
+            level: self,
+            number: self.number(time),
+        }
     }
 
     #[inline]
@@ -84,7 +112,13 @@ pub(crate) struct Window {
 impl Window {
     #[inline]
     pub(crate) fn slot(self) -> SlotId {
-        SlotId(self.level.first_slot().0 + (self.number % SLOTS_PER_LEVEL as u64) as u16)
+        SlotId(self.level.first_slot().0 + self.offset() as u16)
+    }
+
+    /// Its slot's place within its level.
+    #[inline]
+    pub(crate) fn offset(self) -> usize {
+        (self.number % SLOTS_PER_LEVEL as u64) as usize
     }
 
     /// No deadline in it is earlier.
@@ -101,6 +135,24 @@ impl Window {
     #[inline]
     pub(crate) fn taken_at(self) -> Nanos {
         Nanos(self.number.saturating_sub(self.level.lead()) << self.level.shift())
+    }
+
+    /// The windows of one revolution from this one whose slots are in `occupied`, earliest first.
+    #[inline]
+    pub(crate) fn onwards(self, occupied: Mask) -> impl Iterator<Item = Window> {
+        const ALL: Mask = Mask::MAX >> (Mask::BITS as usize - SLOTS_PER_LEVEL);
+        let (level, first) = (self.level, self.number);
+        let rotation = self.offset();
+        let wrapped = occupied << (SLOTS_PER_LEVEL - 1 - rotation) << 1;
+        let mut ahead = (occupied >> rotation | wrapped) & ALL;
+        // A bit that a slow inserter set can lie a revolution ahead, which could overflow.
+        let last = level.number(Nanos::NEVER) + level.lead() + 1;
+        std::iter::from_fn(move || {
+            let offset = (ahead != 0).then(|| ahead.trailing_zeros())?;
+            ahead &= ahead - 1;
+            let number = first + u64::from(offset);
+            (number <= last).then_some(Window { level, number })
+        })
     }
 }
 
@@ -185,21 +237,20 @@ impl Elapsed {
         Place::Window(Window { level, number })
     }
 
+    /// The deadlines that `place` gives to `level`.
+    pub(crate) fn span(self, level: Level) -> Range<Nanos> {
+        let reach = |level: Level| {
+            let number = level.number(self.0) + SLOTS_PER_LEVEL as u64;
+            Nanos(number.saturating_mul(1 << level.shift())).min(Nanos::NEVER)
+        };
+        let first = level.finer().map_or(level.window(self.0).end(), reach);
+        first..reach(level)
+    }
+
     /// The windows not yet taken whose slots are in `occupied`, earliest first.
     pub(crate) fn windows(self, level: Level, occupied: Mask) -> impl Iterator<Item = Window> {
-        const ALL: Mask = Mask::MAX >> (Mask::BITS as usize - SLOTS_PER_LEVEL);
-        let first = self.first_open(level);
-        let rotation = (first % SLOTS_PER_LEVEL as u64) as usize;
-        let wrapped = occupied << (SLOTS_PER_LEVEL - 1 - rotation) << 1;
-        let mut ahead = (occupied >> rotation | wrapped) & ALL;
-        // A bit that a slow inserter set can lie a revolution ahead, which could overflow.
-        let last = level.number(Nanos::NEVER) + level.lead() + 1;
-        std::iter::from_fn(move || {
-            let offset = (ahead != 0).then(|| ahead.trailing_zeros())?;
-            ahead &= ahead - 1;
-            let number = first + u64::from(offset);
-            (number <= last).then_some(Window { level, number })
-        })
+        let number = self.first_open(level);
+        Window { level, number }.onwards(occupied)
     }
 }
 
@@ -260,6 +311,10 @@ mod tests {
                 return Ok(());
             };
             prop_assert!(!elapsed.has_passed(window) && window.start() <= deadline);
+
+            for level in Level::all() {
+                prop_assert_eq!(elapsed.span(level).contains(&deadline), level == window.level);
+            }
 
             let mask = 1 << (window.slot().index() - window.level.first_slot().index());
             prop_assert_eq!(Vec::from_iter(elapsed.windows(window.level, mask)), [window]);
