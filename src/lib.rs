@@ -3,6 +3,7 @@
 
 // `tests/layers.rs` gives the order in which these may use one another.
 mod clock;
+mod delay_queue;
 mod engine;
 mod error;
 mod future;
@@ -15,6 +16,7 @@ pub mod time;
 mod util;
 mod wheel;
 
+pub use delay_queue::{DelayKey, DelayQueue, Expired};
 pub use engine::{
     Metrics, Priority, Task, TaskInfo, TaskSnapshot, Unstarted, WhenFull, stop_requested,
 };

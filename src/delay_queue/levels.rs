@@ -1,0 +1,147 @@
+//! The slots of every level, each a list of entries in no order of deadline.
+
+use super::list::List;
+use super::slab::{Index, Location, Slab};
+use crate::clock::Nanos;
+use crate::util::meter;
+use crate::wheel::level::{Level, Mask, SlotId, Window};
+
+#[derive(Clone, Copy)]
+struct Slot {
+    entries: List,
+    /// The earliest deadline that it has held since it was last empty.
+    earliest: Nanos,
+}
+
+impl Slot {
+    const EMPTY: Self = Self {
+        entries: List::EMPTY,
+        earliest: Nanos::NEVER,
+    };
+}
+
+type Slots = [Slot; SlotId::PER_LEVEL];
+
+#[derive(Clone, Copy)]
+pub(super) enum End {
+    Front,
+    Back,
+}
+
+pub(super) struct Levels {
+    /// Allocated when a level is first used: 3 KiB each.
+    slots: [Option<Box<Slots>>; Level::COUNT],
+    occupied: [Mask; Level::COUNT],
+    /// The `earliest` of each level's first occupied slot.
+    earliest: [Nanos; Level::COUNT],
+}
+
+impl Levels {
+    pub(super) const EMPTY: Self = Self {
+        slots: [const { None }; Level::COUNT],
+        occupied: [0; Level::COUNT],
+        earliest: [Nanos::NEVER; Level::COUNT],
+    };
+
+    /// No deadline here is earlier. It is `NEVER` if there is none.
+    #[inline]
+    pub(super) fn earliest(&self) -> Nanos {
+        self.earliest.into_iter().fold(Nanos::NEVER, Nanos::min)
+    }
+
+    /// The coarsest window that may hold a deadline before `time`.
+    #[inline]
+    pub(super) fn coarsest_before(&self, time: Nanos) -> Option<Window> {
+        let level = self.earliest.iter().rposition(|&first| first < time)?;
+        Some(Level::nth(level).window(self.earliest[level]))
+    }
+
+    /// Every occupied window, with the number of its entries.
+    pub(super) fn windows(&self) -> impl Iterator<Item = (Window, u32)> {
+        let on_level = |level: Level| {
+            let first = level.window(self.earliest[level.index()]);
+            first.onwards(self.occupied[level.index()])
+        };
+        Level::all().flat_map(on_level).map(|window| {
+            meter::count(1);
+            (window, self.slot(window).entries.len())
+        })
+    }
+
+    #[inline]
+    pub(super) fn peek(&self, window: Window, end: End) -> Option<Index> {
+        let entries = &self.slot(window).entries;
+        match end {
+            End::Front => entries.first(),
+            End::Back => entries.last(),
+        }
+    }
+
+    /// Adds an entry to the window of its deadline, and returns how many are there now.
+    #[inline(always)]
+    pub(super) fn push<T>(
+        &mut self,
+        slab: &mut Slab<T>,
+        index: Index,
+        window: Window,
+        end: End,
+    ) -> u32 {
+        let level = window.level.index();
+        let slot = &mut self.slots[level].get_or_insert_with(empty_slots)[window.offset()];
+        let entry = &mut slab[index];
+        entry.location = Location::Level(level as u8);
+        let deadline = entry.deadline.nanos();
+        match end {
+            End::Front => slot.entries.push_front(slab, index),
+            End::Back => slot.entries.push_back(slab, index),
+        }
+        if deadline < slot.earliest {
+            slot.earliest = deadline;
+            self.earliest[level] = self.earliest[level].min(deadline);
+            self.occupied[level] |= 1 << window.offset();
+        }
+        slot.entries.len()
+    }
+
+    #[inline(always)]
+    pub(super) fn remove<T>(&mut self, slab: &mut Slab<T>, index: Index, window: Window) {
+        let entries = &mut self.slot_mut(window).entries;
+        entries.remove(slab, index);
+        if entries.len() == 0 {
+            self.vacate(window);
+        }
+    }
+
+    pub(super) fn shrink_to_fit(&mut self) {
+        for (slots, occupied) in self.slots.iter_mut().zip(self.occupied) {
+            slots.take_if(|_| occupied == 0);
+        }
+    }
+
+    fn vacate(&mut self, window: Window) {
+        let level = window.level.index();
+        *self.slot_mut(window) = Slot::EMPTY;
+        self.occupied[level] &= !(1 << window.offset());
+        if window == window.level.window(self.earliest[level]) {
+            let next = window.onwards(self.occupied[level]).next();
+            self.earliest[level] = next.map_or(Nanos::NEVER, |next| self.slot(next).earliest);
+        }
+    }
+
+    #[inline]
+    fn slot(&self, window: Window) -> &Slot {
+        let slots = self.slots[window.level.index()].as_ref();
+        &slots.expect("the level is in use")[window.offset()]
+    }
+
+    #[inline]
+    fn slot_mut(&mut self, window: Window) -> &mut Slot {
+        let slots = self.slots[window.level.index()].as_mut();
+        &mut slots.expect("the level is in use")[window.offset()]
+    }
+}
+
+#[cold]
+fn empty_slots() -> Box<Slots> {
+    Box::new([Slot::EMPTY; SlotId::PER_LEVEL])
+}
