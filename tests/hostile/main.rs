@@ -15,6 +15,7 @@ mod memory_cap;
 mod no_threads;
 mod panics;
 mod process;
+mod process_timer;
 mod stopped;
 mod thread_locals;
 
