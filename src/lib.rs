@@ -23,7 +23,8 @@ pub use engine::{
 pub use error::{ConfigError, InvokeAnyError, JoinError, RejectReason, Rejected, TimeoutError};
 pub use future::{Interval, Sleep, Timeout};
 pub use handle::{
-    CancelGuard, EnterGuard, Group, Handle, Permit, Reserve, TaskControl, TaskHandle, Terminated, Timer,
+    CancelGuard, EnterGuard, Group, Handle, Permit, Reserve, TaskControl, TaskHandle, Terminated,
+    Timer,
 };
 pub use host::{Builder, Driver, Scheduler, Simulation};
 pub use pool::ThreadSpec;

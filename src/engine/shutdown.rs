@@ -298,6 +298,7 @@ fn close(scope: &Scope, phase: Phase) -> bool {
 #[cfg(test)]
 mod tests {
     use std::thread;
+    use std::time::Duration;
 
     use super::*;
     use crate::{RejectReason, Simulation};

@@ -127,7 +127,11 @@ fn a_cascade_goes_in_slices_and_holds_back_nothing_before_its_earliest_deadline(
     let mut rig = Rig::new();
     let tasks = rig.fill_chunks(CHUNKS, SECOND);
     let before = Vec::from_iter(tasks.iter().map(chunk_of));
-    let moved = || (tasks.iter().zip(&before)).filter(|&(task, &chunk)| chunk_of(task) != chunk).count();
+    let moved = || {
+        (tasks.iter().zip(&before))
+            .filter(|&(task, &chunk)| chunk_of(task) != chunk)
+            .count()
+    };
     let taken_at = rig.next_poll();
     assert_eq!(rig.poll(taken_at, Budget(0)), 0);
 
@@ -193,12 +197,17 @@ fn an_expiring_entry_is_removed_like_any_other_and_its_key_is_swept() {
     rig.insert(Nanos(1));
     let tasks = rig.fill_chunks(40, Nanos(2));
     rig.poll(Nanos::ZERO, UNLIMITED);
-    let asked = tasks.iter().filter(|task| rig.remove(task) == Density::Sparse);
+    let asked = tasks
+        .iter()
+        .filter(|task| rig.remove(task) == Density::Sparse);
     assert_eq!((asked.count(), rig.next_poll()), (2, Nanos::ZERO));
 
     rig.poll(Nanos::ZERO, UNLIMITED);
     let work = crate::util::meter::work();
-    assert_eq!((rig.next_poll(), rig.poll(Nanos(2), UNLIMITED)), (Nanos(1), 1));
+    assert_eq!(
+        (rig.next_poll(), rig.poll(Nanos(2), UNLIMITED)),
+        (Nanos(1), 1)
+    );
     assert!(crate::util::meter::work() - work < 100);
 }
 

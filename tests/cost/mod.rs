@@ -10,6 +10,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod delay_queue;
 mod host;
 mod limits;
 mod loads;
