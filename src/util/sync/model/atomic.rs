@@ -12,17 +12,26 @@ use loom::sync::atomic::{self, AtomicBool, fence};
 /// Its stores are swaps. Real memory gives all writes to a word one order, but loom leaves a store
 /// unordered with an exchange that read the value before it, and then lets either one win.
 ///
-/// A `SeqCst` `fetch_or` is followed by a fence, since loom treats the ordering itself as `AcqRel`. So
-/// a model notices when that write is weakened, but not when the load after it is.
+/// A `SeqCst` update is followed by a fence, since loom treats the ordering itself as `AcqRel`. So a
+/// model notices when that write is weakened, but not when the load after it is.
 #[derive(Default)]
 pub(crate) struct Coherent<A>(A);
 
 pub(crate) type AtomicU8 = Coherent<atomic::AtomicU8>;
+pub(crate) type AtomicU32 = Coherent<atomic::AtomicU32>;
 pub(crate) type AtomicU64 = Coherent<atomic::AtomicU64>;
+pub(crate) type AtomicUsize = Coherent<atomic::AtomicUsize>;
 pub(crate) type AtomicPtr<T> = Coherent<atomic::AtomicPtr<T>>;
 
+fn fenced<R>(order: Ordering, result: R) -> R {
+    if order == SeqCst {
+        fence(SeqCst);
+    }
+    result
+}
+
 macro_rules! coherent {
-    ($value:ty) => {
+    ($value:ty $(, $update:ident)*) => {
         pub(crate) fn new(value: $value) -> Self {
             Self(value.into())
         }
@@ -30,6 +39,10 @@ macro_rules! coherent {
         pub(crate) fn store(&self, value: $value, order: Ordering) {
             self.swap(value, order);
         }
+
+        $(pub(crate) fn $update(&self, value: $value, order: Ordering) -> $value {
+            fenced(order, self.0.$update(value, order))
+        })*
     };
 }
 
@@ -37,21 +50,30 @@ impl AtomicU8 {
     coherent!(u8);
 }
 
-impl AtomicU64 {
-    coherent!(u64);
+impl AtomicU32 {
+    coherent!(u32);
+}
 
-    /// The one write that the source makes with `SeqCst`: a slot's mark.
-    pub(crate) fn fetch_or(&self, bits: u64, order: Ordering) -> u64 {
-        let before = self.0.fetch_or(bits, order);
-        if order == SeqCst {
-            fence(SeqCst);
-        }
-        before
-    }
+impl AtomicU64 {
+    coherent!(u64, fetch_add, fetch_min, fetch_or);
+}
+
+impl AtomicUsize {
+    coherent!(usize);
 }
 
 impl<T> AtomicPtr<T> {
     coherent!(*mut T);
+
+    pub(crate) fn compare_exchange(
+        &self,
+        current: *mut T,
+        new: *mut T,
+        success: Ordering,
+        failure: Ordering,
+    ) -> Result<*mut T, *mut T> {
+        (self.0.compare_exchange(current, new, success, failure)).map(|old| fenced(success, old))
+    }
 }
 
 impl<A> Deref for Coherent<A> {

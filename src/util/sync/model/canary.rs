@@ -1,10 +1,12 @@
 //! Watches the allocations that are freed by hand.
+//!
+//! The access rule is that memory stays until the execution ends, and that loom checks every access.
 
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
 use std::cell::RefCell;
-use std::ptr;
+use std::ptr::NonNull;
 
 use loom::cell::UnsafeCell;
 
@@ -28,7 +30,7 @@ impl Canary {
     }
 
     pub(crate) fn check(&self) {
-        // SAFETY: `free` keeps the memory, and loom reports a write that races with this read.
+        // SAFETY: the access rule: the graveyard keeps the memory, and loom reports a write that races with this read.
         assert!(
             self.is_alive.with(|alive| unsafe { *alive }),
             "use after free"
@@ -39,24 +41,24 @@ impl Canary {
 impl Drop for Canary {
     fn drop(&mut self) {
         self.check();
-        // SAFETY: loom reports any access that races with this write.
+        // SAFETY: the access rule: loom reports any access that races with this write.
         self.is_alive.with_mut(|alive| unsafe { *alive = false });
     }
 }
 
-// SAFETY: loom checks each access to the cell.
+// SAFETY: the access rule: loom checks each access to the cell.
 unsafe impl Sync for Canary {}
 
-pub(crate) fn free<T>(allocation: Box<T>) {
-    let memory = Box::into_raw(allocation);
-    // SAFETY: the box is ours, and only its canary is looked at again.
-    unsafe { ptr::drop_in_place(memory) };
-    GRAVEYARD.with_borrow_mut(|graves| graves.push((memory.cast(), Layout::new::<T>())));
+/// # Safety
+///
+/// As for [`alloc::dealloc`].
+pub(crate) unsafe fn deallocate(memory: NonNull<u8>, layout: Layout) {
+    GRAVEYARD.with_borrow_mut(|graves| graves.push((memory.as_ptr(), layout)));
 }
 
 pub(super) fn empty_graveyard() {
     for (memory, layout) in GRAVEYARD.take() {
-        // SAFETY: `free` leaked this box, and the execution that could use it is over.
+        // SAFETY: the access rule: `deallocate` was given this memory, and the execution that could use it is over.
         unsafe { alloc::dealloc(memory, layout) };
     }
 }

@@ -6,17 +6,18 @@ mod local;
 mod queue;
 mod time;
 
+use std::cell::Cell;
 use std::{io, thread};
 
 pub(crate) use loom::cell::UnsafeCell;
-pub(crate) use loom::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicUsize, fence};
+pub(crate) use loom::sync::atomic::{AtomicBool, AtomicIsize, fence};
 pub(crate) use loom::sync::{Arc, MutexGuard, RwLock};
-pub(crate) use loom::thread::{JoinHandle, yield_now};
+pub(crate) use loom::thread::JoinHandle;
 
-pub(crate) use self::atomic::{AtomicPtr, AtomicU8, AtomicU64, Mutex};
-pub(crate) use self::canary::{Canary, free};
+pub(crate) use self::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Mutex};
+pub(crate) use self::canary::{Canary, deallocate};
 pub(crate) use self::local::{LocalKey, thread_local};
-pub(crate) use self::queue::Queue;
+pub(crate) use self::queue::{ArrayQueue, SegQueue};
 pub use self::time::advance_clock;
 pub(crate) use self::time::{Futex, Parker, now};
 
@@ -25,6 +26,7 @@ compile_error!("without `--cfg crossbeam_loom` loom cannot see the epochs: run `
 
 /// Forgets the last execution of a model. Each one calls this first.
 pub fn begin_execution() {
+    RESIDENT_CHUNKS.set(None);
     time::reset();
     canary::empty_graveyard();
 }
@@ -33,23 +35,17 @@ pub(crate) const fn scaled(_real: usize, modelled: usize) -> usize {
     modelled
 }
 
-loom::lazy_static! {
-    pub(crate) static ref COLLECTOR: crossbeam_epoch::Collector = crossbeam_epoch::Collector::new();
+std::thread_local! {
+    static RESIDENT_CHUNKS: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
-/// Spinning adds only repeats of the same loads, so a modelled worker does none.
-pub(crate) struct Backoff;
+/// Makes the wheels of this execution keep no chunk for good, so that all go through the epochs.
+pub fn free_every_chunk() {
+    RESIDENT_CHUNKS.set(Some(0));
+}
 
-impl Backoff {
-    pub(crate) fn new() -> Self {
-        Self
-    }
-
-    pub(crate) fn is_completed(&self) -> bool {
-        true
-    }
-
-    pub(crate) fn snooze(&self) {}
+pub(crate) fn resident_chunks(usual: usize) -> usize {
+    RESIDENT_CHUNKS.get().unwrap_or(usual)
 }
 
 pub(crate) fn spawn(
@@ -66,5 +62,3 @@ pub(crate) fn join(thread: JoinHandle<()>) -> thread::Result<()> {
 pub(crate) fn has_exited(_thread: &JoinHandle<()>) -> bool {
     false
 }
-
-pub(crate) fn sharpen_timed_waits() {}

@@ -1,4 +1,4 @@
-//! The workers' queue.
+//! The queues behind the run queue's lanes.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -7,7 +7,7 @@ use loom::sync::atomic::{AtomicBool, AtomicUsize};
 
 /// Stands in for `SegQueue`, which loom cannot see into. It orders each item's push before its pop
 /// and nothing else, so a pop may miss a push that it is not ordered after.
-pub(crate) struct Queue<T> {
+pub(crate) struct SegQueue<T> {
     pushed: AtomicUsize,
     popped: AtomicUsize,
     /// Each push releases one of these, and the pop of its item acquires it.
@@ -16,7 +16,7 @@ pub(crate) struct Queue<T> {
     items: std::sync::Mutex<VecDeque<(usize, T)>>,
 }
 
-impl<T> Default for Queue<T> {
+impl<T> Default for SegQueue<T> {
     fn default() -> Self {
         Self {
             pushed: AtomicUsize::new(0),
@@ -29,7 +29,7 @@ impl<T> Default for Queue<T> {
 }
 
 // Loom switches threads only before an atomic operation, so `items` changes in step with the counts.
-impl<T> Queue<T> {
+impl<T> SegQueue<T> {
     pub(crate) fn push(&self, item: T) {
         let flag = self.flags_used.fetch_add(1, Relaxed);
         self.flags[flag].store(true, Release);
@@ -52,5 +52,31 @@ impl<T> Queue<T> {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+}
+
+/// Stands in for `ArrayQueue` in the same way.
+pub(crate) struct ArrayQueue<T>(SegQueue<T>, usize);
+
+impl<T> ArrayQueue<T> {
+    pub(crate) fn new(capacity: usize) -> Self {
+        Self(SegQueue::default(), capacity)
+    }
+
+    /// Two pushes that race may both find room for one, which changes no order.
+    pub(crate) fn push(&self, item: T) -> Result<(), T> {
+        if self.0.len() >= self.1 {
+            return Err(item);
+        }
+        self.0.push(item);
+        Ok(())
+    }
+}
+
+impl<T> std::ops::Deref for ArrayQueue<T> {
+    type Target = SegQueue<T>;
+
+    fn deref(&self) -> &SegQueue<T> {
+        &self.0
     }
 }

@@ -101,6 +101,10 @@ impl Futex {
         sleep(&self.bed, until, || self.word.load(Relaxed) != 0);
     }
 
+    pub(crate) fn wait_briefly(&self) {
+        loom::thread::yield_now();
+    }
+
     pub(crate) fn wake_one(&self) {
         drop(self.bed.0.lock().unwrap());
         self.bed.1.notify_one();
