@@ -4,6 +4,7 @@
 //! find out whether all tasks have left, a scan reads the exits first and the entries second. A task
 //! that comes and goes during the scan can then only make the entries look too many, never too few.
 
+use std::hash::{Hash, Hasher};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use crate::util::shard::{Shard, ShardCount, Sharded};
@@ -11,7 +12,10 @@ use crate::util::sync::AtomicU64;
 
 /// A snapshot of the counts of a scheduler or a [`Group`](crate::Group), which include those of the
 /// groups inside it. It is exact when no other call is in flight.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+///
+/// Comparing and hashing leave out [`sleeping`](Self::sleeping), so that async timers alone never make
+/// two snapshots differ.
+#[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Metrics {
     /// Capacity in use: one-shots that have not started, periodic tasks and
@@ -40,6 +44,43 @@ pub struct Metrics {
     pub discarded: u64,
     /// Runs that did not start because of [`with_max_lateness`](crate::Handle::with_max_lateness).
     pub expired: u64,
+}
+
+impl Metrics {
+    fn of_tasks(&self) -> ([usize; 4], [u64; 7]) {
+        let Self {
+            pending,
+            running,
+            queued,
+            sleeping: _,
+            workers,
+            completed,
+            cancelled,
+            panicked,
+            rejected,
+            caller_ran,
+            discarded,
+            expired,
+        } = *self;
+        let totals = [
+            completed, cancelled, panicked, rejected, caller_ran, discarded, expired,
+        ];
+        ([pending, running, queued, workers], totals)
+    }
+}
+
+impl PartialEq for Metrics {
+    fn eq(&self, other: &Self) -> bool {
+        self.of_tasks() == other.of_tasks()
+    }
+}
+
+impl Eq for Metrics {}
+
+impl Hash for Metrics {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.of_tasks().hash(state);
+    }
 }
 
 /// In the order of how often they happen, so that the frequent ones share a cache line.

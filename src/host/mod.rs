@@ -15,16 +15,16 @@ macro_rules! owns_handle {
     ($host:ty) => {
         impl $host {
             /// A handle for application code, which works alike with all three hosts.
-            pub fn handle(&self) -> $crate::Handle {
+            pub fn handle(&self) -> $crate::handle::Handle {
                 self.handle.clone()
             }
         }
 
         impl std::ops::Deref for $host {
-            type Target = $crate::Handle;
+            type Target = $crate::handle::Handle;
 
             #[inline]
-            fn deref(&self) -> &$crate::Handle {
+            fn deref(&self) -> &$crate::handle::Handle {
                 &self.handle
             }
         }

@@ -207,11 +207,14 @@ fn discarding_the_oldest_does_not_search_through_queued_periodic_tasks() {
             scheduler.schedule_at_fixed_rate(NOW, HOUR, || ()).unwrap();
         }
         scheduler.execute(|| ()).unwrap();
+        // Each queued periodic task is passed once, by the first search that meets it.
+        let ((), first) = work_of(|| scheduler.execute(|| ()).unwrap());
+        assert!(first <= periodic as u64 + 100, "{first} units of work");
 
         let mut steps = Steps::default();
         let mut execute = || steps.take("execute", || scheduler.execute(|| ()).unwrap());
         let ((), work) = work_of(|| (0..SUBMISSIONS).for_each(|_| execute()));
-        assert_eq!(scheduler.metrics().discarded, SUBMISSIONS);
+        assert_eq!(scheduler.metrics().discarded, SUBMISSIONS + 1);
         steps.assert_bounded();
         work as f64 / SUBMISSIONS as f64
     };
