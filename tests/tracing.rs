@@ -125,6 +125,30 @@ fn every_kind_of_one_shot_carries_the_span() {
 }
 
 #[test]
+fn propagate_spans_decides_whether_a_task_keeps_and_enters_its_span() {
+    for (on, expected) in [(true, Some("request")), (false, None)] {
+        let (log, _guard) = Log::install();
+        let builder = Scheduler::builder().propagate_spans(on);
+        let (mut sim, (task, spans)) = (builder.build_simulation().unwrap(), span_reporter());
+        let group = sim.named("derived").group();
+        let timers = info_span!("request").in_scope(|| {
+            group.execute(task.clone()).unwrap();
+            let permit = sim.reserve_blocking(Duration::ZERO).unwrap();
+            permit.submit(task.clone()).unwrap();
+            (sim.schedule_at_fixed_rate(SECOND, SECOND, task.clone())).unwrap();
+            [
+                sim.timer(task.clone()).unwrap(),
+                sim.timer_with(move |_| task()).unwrap(),
+            ]
+        });
+        assert_eq!(log.closed().is_empty(), on);
+        assert!(timers.iter().all(|timer| timer.arm(SECOND)));
+        sim.advance(SECOND);
+        assert_eq!(spans(), [expected; 5]);
+    }
+}
+
+#[test]
 fn invoked_closures_carry_the_span() {
     let _log = Log::install();
     let pool = traced_pool().build().unwrap();

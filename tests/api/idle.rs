@@ -130,6 +130,34 @@ fn due_tasks_behind_a_blocked_worker_wake_no_thread() {
 }
 
 #[test]
+fn watching_for_stalls_and_keeping_workers_for_high_priority_wake_no_idle_thread() {
+    let builder = one_worker().high_priority_workers(1);
+    let watched = Watched::new(builder.on_stall(ms(10), |_| ()));
+    finish(watched.scheduler.schedule(ms(1), || ()).unwrap()).unwrap();
+    let usage = watched.usage_during(|_| thread::sleep(ms(500)));
+    assert_eq!(usage, Usage::default());
+}
+
+#[test]
+fn a_thread_that_waits_for_room_sleeps_while_other_tasks_come_and_go() {
+    let watched = Watched::new(one_worker());
+    let group = watched.scheduler.group_with_capacity(1);
+    let (permit, handle) = (group.reserve_blocking(NOW).unwrap(), group.handle());
+    // The watched worker is the waiter.
+    let wait = move || handle.reserve_blocking(NEVER).is_ok();
+    let waiter = watched.scheduler.submit(wait).unwrap();
+    let usage = watched.usage_during(|scheduler| {
+        for _ in 0..300 {
+            drop(scheduler.reserve_blocking(NOW).unwrap());
+            thread::sleep(ms(1));
+        }
+    });
+    assert_eq!(usage, Usage::default());
+    drop(permit);
+    assert!(finish(waiter).unwrap());
+}
+
+#[test]
 fn coalescing_saves_wake_ups() {
     let usage = Watched::new(one_worker().coalesce(ms(100))).usage_during(|scheduler| {
         let first = Instant::now() + ms(100);

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::error::Error;
-use std::fmt::Debug;
+use std::fmt::{Debug, Display};
 use std::io;
 use std::ops::Deref;
 use std::sync::mpsc;
@@ -41,6 +41,12 @@ assert_impl!(
         => Error + Send + Sync + 'static
 );
 assert_impl!(Rejected<Opaque> => Into<RejectReason> + Into<io::Error>);
+assert_impl!(Group => Deref<Target = Handle> + Send + Sync + Debug);
+assert_impl!(Terminated => Future<Output = ()> + Send + Unpin + Debug);
+assert_impl!(Reserve => Future<Output = Result<Permit, RejectReason>> + Send + Unpin + Debug);
+assert_impl!(Permit => Send + Debug);
+assert_impl!(Priority => Copy + Ord + Default + Send + Sync + Debug);
+assert_impl!(TaskSnapshot => Clone + Display + Send + Sync + Debug);
 
 #[test]
 fn closures_and_results_need_only_be_send() {
@@ -163,6 +169,11 @@ fn debug_output_names_the_type() {
     assert_names(sim.timer(|| ()).unwrap(), "Timer");
     assert_names(&task, "TaskHandle");
     assert_names(task.control(), "TaskControl");
+    assert_names(sim.group(), "Group");
+    assert_names(sim.terminated(), "Terminated");
+    assert_names(sim.reserve(), "Reserve");
+    assert_names(sim.reserve_blocking(NOW).unwrap(), "Permit");
+    assert_names(&sim.tasks()[0], "TaskSnapshot");
     assert_names(sim.shutdown_now().remove(0), "Unstarted");
     assert_names(task.cancel_on_drop(), "CancelGuard");
 }

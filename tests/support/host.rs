@@ -9,7 +9,7 @@ use tourbillon::{
     Builder, Driver, Handle, JoinError, Scheduler, Simulation, TaskControl, TaskHandle,
 };
 
-use super::{HOUR, NOW, eventually};
+use super::{Gate, HOUR, NOW, block_worker, eventually};
 
 /// A builder for a single worker, which makes a `Scheduler` as orderly as the other hosts.
 pub fn one_worker() -> Builder {
@@ -94,6 +94,12 @@ impl Host {
     pub fn call<T: Send + 'static>(&mut self, task: impl FnOnce() -> T + Send + 'static) -> T {
         let task = self.submit(task).unwrap();
         self.finish(task).unwrap()
+    }
+
+    /// Keeps a `Scheduler`'s only worker from starting anything. The other hosts wait to be run.
+    #[track_caller]
+    pub fn hold(&self) -> Option<Gate> {
+        matches!(self, Host::Scheduler(_)).then(|| block_worker(self))
     }
 
     /// Lets `span` pass without running the host. A `Scheduler`'s threads go on regardless.
