@@ -106,7 +106,7 @@ impl From<Refusal> for RejectReason {
 }
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     fn enter_root(
         &self,
         mode: SubmitMode,
@@ -119,7 +119,7 @@ impl Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn try_enter_root(&self, destination: Destination) -> Result<Entered, Refusal> {
         if self.phase() != Phase::Running {
             return Err(Refusal::Closed);
@@ -260,17 +260,22 @@ impl Admission<'_> {
 }
 
 impl Drop for Admission<'_> {
-    #[cold]
+    /// Inlined, so that the guard needs no address and stays in registers.
+    #[inline(always)]
     fn drop(&mut self) {
-        let scopes = self.shard_ref.scopes();
-        if let Some(shard) = self.entered.charged_to {
-            scopes.for_each(|scope| scope.counts.return_unit(shard));
-        }
-        self.shard_ref.engine.leave(scopes, None);
+        self.shard_ref.undo_admission(self.entered.charged_to);
     }
 }
 
 impl ShardRef {
+    #[cold]
+    fn undo_admission(&self, charged_to: Option<Shard>) {
+        if let Some(shard) = charged_to {
+            (self.scopes()).for_each(|scope| scope.counts.return_unit(shard));
+        }
+        self.engine.leave(self.scopes(), None);
+    }
+
     /// Puts a new task or async timer in the wheel.
     #[inline]
     pub(super) fn insert_new(&self, entry: Entry, task: &TaskRef, deadline: Nanos) {

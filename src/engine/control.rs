@@ -9,7 +9,7 @@
 //! 4. Drop the closure, wake the joiners, and count the task out.
 
 use super::counts::Event;
-use super::{Engine, Entry, RawJoinHandle, RunGuard, ShardRef, TaskRef};
+use super::{Engine, Entry, RawJoinHandle, RunGuard, Scopes, ShardRef, TaskRef};
 use crate::clock::Nanos;
 use crate::repeat::Run;
 use crate::task::{AfterCancel, AfterMove, Ending, Kind, Metadata, Replace, WakerJob};
@@ -26,13 +26,14 @@ pub(crate) enum Moved {
 impl Engine {
     /// Returns true to the one caller that keeps the task from starting again. If its entry is in
     /// the wheel, that goes to `dispose`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn cancel(&self, task: &TaskRef, dispose: impl FnOnce(Entry)) -> bool {
+        let scopes = self.scopes_of(task);
         match task.cancel() {
             AfterCancel::End(guard, _) => {
-                self.record_cancel(task, Ending::Cancelled);
+                self.record_cancel(scopes, task, Ending::Cancelled);
                 self.remove_cancelled(task, dispose);
-                self.clean_up(guard);
+                self.clean_up(scopes, guard);
                 true
             }
             AfterCancel::LeaveToRunner => true,
@@ -42,8 +43,8 @@ impl Engine {
 
     /// Ends a task that was cancelled while it waited. It runs none of a user's code.
     #[inline(always)]
-    pub(super) fn record_cancel(&self, task: &TaskRef, ending: Ending) {
-        let (scopes, charged_to) = (self.scopes_of(task), task.charged_to());
+    pub(super) fn record_cancel(&self, scopes: Scopes<'_>, task: &TaskRef, ending: Ending) {
+        let charged_to = task.charged_to();
         match task.kind() {
             Kind::Waker => scopes.count(Event::SleepEnded),
             _ => scopes.for_each(move |scope| scope.counts.withdraw(charged_to)),
@@ -65,7 +66,7 @@ impl Engine {
 
     /// Drops the closure of a task that has ended without running, and wakes whoever waits.
     #[inline(always)]
-    pub(super) fn clean_up(&self, guard: RunGuard<'_>) {
+    pub(super) fn clean_up(&self, scopes: Scopes<'_>, guard: RunGuard<'_>) {
         let task = guard.task();
         if task.kind() == Kind::Waker {
             return self.call_waker(guard);
@@ -73,7 +74,7 @@ impl Engine {
         if task.has_destructor() {
             self.drop_closure(guard);
         }
-        self.leave(self.scopes_of(task), Some(task));
+        self.leave(scopes, Some(task));
     }
 
     #[inline(never)]

@@ -159,9 +159,12 @@ impl Account {
 
     #[inline]
     fn has_room(&self, charged: u64) -> bool {
-        if charged < self.intake.ceiling.load(Relaxed) {
-            return true;
-        }
+        charged < self.intake.ceiling.load(Relaxed) || self.raise_ceiling(charged)
+    }
+
+    /// Returns whether that has made room.
+    #[inline(never)]
+    fn raise_ceiling(&self, charged: u64) -> bool {
         let ceiling = self.intake.quota.saturating_add(self.units_back());
         if charged < ceiling {
             self.intake.ceiling.store(ceiling, Relaxed);
@@ -194,20 +197,26 @@ impl Counts {
 
     /// Counts an entry that takes a unit of capacity, and returns the shard that gave it: this
     /// thread's if it has any. Termination waits until the entry has left.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter(&self) -> Result<Shard, Refusal> {
-        let enter = |shard| {
-            let account: &Account = &self.0[shard];
-            enter_if(&account.intake.charged, |count| account.has_room(count)).map(|()| shard)
-        };
         let own = self.0.count().current();
-        match enter(own) {
-            Err(Refusal::Full) => {
-                let mut others = self.0.count().all_from(own).skip(1).map(enter);
-                (others.find(|tried| *tried != Err(Refusal::Full))).unwrap_or(Err(Refusal::Full))
-            }
+        match self.enter_through(own) {
+            Err(Refusal::Full) => self.enter_through_another(own),
             entered => entered,
         }
+    }
+
+    #[inline(always)]
+    fn enter_through(&self, shard: Shard) -> Result<Shard, Refusal> {
+        let account = &self.0[shard];
+        enter_if(&account.intake.charged, |count| account.has_room(count)).map(|()| shard)
+    }
+
+    #[cold]
+    fn enter_through_another(&self, own: Shard) -> Result<Shard, Refusal> {
+        let mut tries =
+            (self.0.count().all_from(own).skip(1)).map(|shard| self.enter_through(shard));
+        (tries.find(|tried| *tried != Err(Refusal::Full))).unwrap_or(Err(Refusal::Full))
     }
 
     /// Counts an entry that needs no capacity.

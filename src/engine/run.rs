@@ -115,9 +115,11 @@ impl Runner<'_> {
 
     #[cold]
     fn expire(self, guard: RunGuard<'_>) -> Ran {
-        self.engine.scopes_of(guard.task()).count(Event::Expired);
-        self.engine.record_cancel(guard.task(), Ending::Expired);
-        self.engine.clean_up(guard);
+        let scopes = self.engine.scopes_of(guard.task());
+        scopes.count(Event::Expired);
+        self.engine
+            .record_cancel(scopes, guard.task(), Ending::Expired);
+        self.engine.clean_up(scopes, guard);
         Ran::Expired
     }
 
@@ -258,9 +260,10 @@ impl Engine {
             self.notify(self.reinsert(entry));
             return false;
         };
-        self.scopes_of(&entry).count(Event::SleepEnded);
+        let scopes = self.scopes_of(&entry);
+        scopes.count(Event::SleepEnded);
         entry.state().end(Ending::Completed);
-        self.clean_up(guard);
+        self.clean_up(scopes, guard);
         true
     }
 

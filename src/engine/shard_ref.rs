@@ -97,6 +97,8 @@ impl Deref for CachedRef {
 impl Drop for CachedRef {
     #[inline]
     fn drop(&mut self) {
-        self.0.take().into_iter().for_each(ShardRef::release);
+        if let Some(shard_ref) = self.0.take() {
+            ShardRef::release(shard_ref);
+        }
     }
 }

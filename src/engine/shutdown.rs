@@ -256,7 +256,9 @@ impl Engine {
         for guard in &guards[ended_members..] {
             self.remove_cancelled(guard.task(), drop);
         }
-        guards.into_iter().for_each(|guard| self.clean_up(guard));
+        guards
+            .into_iter()
+            .for_each(|guard| self.clean_up(self.scopes_of(guard.task()), guard));
     }
 
     /// Cancels `task` if it is still waiting, and moves a one-shot's closure to `returned`.
@@ -269,7 +271,7 @@ impl Engine {
         let AfterCancel::End(mut guard, deadline) = task.cancel() else {
             return None;
         };
-        self.record_cancel(task, ending);
+        self.record_cancel(self.scopes_of(task), task, ending);
         if let Some(returned) = returned.filter(|_| !deadline.is_never()) {
             let closure = guard.with_body(|body| body.take_unstarted(task.id()));
             returned.extend(closure.map(|closure| Unstarted {

@@ -126,9 +126,10 @@ impl Engine {
             self.timers.wheel.discard(entry);
             return None;
         };
-        self.scopes_of(&entry).count(Event::Discarded);
-        self.record_cancel(&entry, Ending::Cancelled);
-        self.clean_up(guard);
+        let scopes = self.scopes_of(&entry);
+        scopes.count(Event::Discarded);
+        self.record_cancel(scopes, &entry, Ending::Cancelled);
+        self.clean_up(scopes, guard);
         Some(entry.id())
     }
 }

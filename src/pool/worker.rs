@@ -202,7 +202,7 @@ impl Worker<'_> {
         pool.hand_over(engine);
         self.expiry = None;
         self.runner.run(first, engine.clock.now());
-        while !self.is_unwanted() && self.has_work() {
+        while !self.is_unwanted() {
             let mut now = engine.clock.now();
             // Between tasks too, so that an urgent one gets into a queue that is never empty.
             if self.poll(now, Slice::SMALL) {
@@ -213,14 +213,6 @@ impl Worker<'_> {
             pool.check_alarm(engine);
             self.runner.run(entry, now);
         }
-    }
-
-    /// A hint that spares a look at the clock.
-    #[inline]
-    fn has_work(&self) -> bool {
-        Priority::DESCENDING
-            .into_iter()
-            .any(|priority| self.engine.queue.has_task(priority))
     }
 
     /// Wakers are a user's code, and may be slow.

@@ -142,6 +142,8 @@ struct Magazines {
     active: List,
     /// Full or empty.
     spare: List,
+    /// How many more allocations pass the depot by, since it was empty at the last look.
+    patience: Cell<usize>,
 }
 
 impl Magazines {
@@ -153,7 +155,11 @@ impl Magazines {
     #[cold]
     fn reload(&self) -> Option<NonNull<u8>> {
         let full = match self.spare.len.get() {
-            0 => DEPOTS[self.class.0].take()?,
+            0 if self.patience.replace(self.patience.get().saturating_sub(1)) > 0 => return None,
+            0 => DEPOTS[self.class.0].take().or_else(|| {
+                self.patience.set(BATCH);
+                None
+            })?,
             _ => self.spare.replace(List::empty()),
         };
         self.active.replace(full);
@@ -198,6 +204,7 @@ const fn magazines(class: usize) -> Magazines {
         class: Class(class),
         active: List::empty(),
         spare: List::empty(),
+        patience: Cell::new(0),
     }
 }
 

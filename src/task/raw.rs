@@ -47,6 +47,8 @@ struct Vtable<O: 'static> {
     kind: Kind,
     has_destructor: bool,
     visit: unsafe fn(NonNull<Header<O>>, &mut Holds, Visitor<'_>),
+    /// What `visit` could do, without its two further indirect calls. Every cancel needs it.
+    clear: unsafe fn(NonNull<Header<O>>, &mut Holds),
     free: unsafe fn(NonNull<Header<O>>),
 }
 
@@ -65,6 +67,7 @@ impl<O: Owner> TaggedVtable<O> {
                 kind: J::KIND,
                 has_destructor: mem::needs_drop::<J>(),
                 visit: visit::<O, J>,
+                clear: clear::<O, J>,
                 free: free::<O, J>,
             }
         };
@@ -87,11 +90,20 @@ impl<O: Owner> TaggedVtable<O> {
 /// # Safety
 ///
 /// `header` is a live task that was made for a `J`. Its body is the caller's, and holds `holds`.
+#[inline(always)]
 unsafe fn visit<O: Owner, J: Job>(header: NonNull<Header<O>>, holds: &mut Holds, f: Visitor<'_>) {
     // SAFETY: rule 1, and the caller's word for the type.
     let body = unsafe { &(*header.cast::<Task<O, J>>().as_ptr()).body };
     // SAFETY: rule 2 or 3, by the caller's word.
     body.with_mut(|storage| f(&mut unsafe { Stage::new(&mut *storage, holds) }));
+}
+
+/// # Safety
+///
+/// As for [`visit`].
+unsafe fn clear<O: Owner, J: Job>(header: NonNull<Header<O>>, holds: &mut Holds) {
+    // SAFETY: rule 2 or 3, by the caller's word.
+    contain(|| unsafe { visit::<O, J>(header, holds, &mut |body| body.clear()) });
 }
 
 /// # Safety
@@ -102,7 +114,7 @@ unsafe fn free<O: Owner, J: Job>(header: NonNull<Header<O>>) {
     let fields = unsafe { header.as_ref() };
     if mem::needs_drop::<J>() && fields.state.deadline().is_some() {
         // SAFETY: rule 2: a task that is still `Pending` holds its closure.
-        contain(|| unsafe { visit::<O, J>(header, &mut Holds::Job, &mut |body| body.clear()) });
+        unsafe { clear::<O, J>(header, &mut Holds::Job) };
     }
     // SAFETY: rule 5: the task is being freed.
     let owner = unsafe { fields.owner.take() };
@@ -387,7 +399,9 @@ impl<'a, O: Owner> RunGuard<'a, O> {
     /// Drops the closure or the result.
     #[inline]
     pub(crate) fn clear(mut self) {
-        contain(|| self.with_body(|body| body.clear()));
+        let clear = self.task.header().vtable.get().clear;
+        // SAFETY: rule 2: as in `with_body`, and the vtable is this task's.
+        unsafe { clear(self.task.0, &mut self.holds) };
     }
 
     /// Makes the task wait for another run, unless it was cancelled during this one.

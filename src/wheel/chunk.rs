@@ -58,12 +58,35 @@ impl From<Location> for CellId {
     }
 }
 
-/// A slot, between two of the times that the driver takes it.
+/// A slot of a shard, between two of the times that the driver takes it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct SlotVersion {
-    pub(super) shard: Shard,
-    pub(super) slot: SlotId,
-    pub(super) version: u32,
+pub(super) struct SlotVersion(u64);
+
+impl SlotVersion {
+    /// The version has the bits that it has in a packed [`Head`](crate::util::stack::Head).
+    const VERSION: u64 = u64::MAX << 32;
+
+    /// The version that `list`, the slot's packed head, belongs to.
+    #[inline]
+    pub(super) fn new(shard: Shard, slot: SlotId, list: u64) -> Self {
+        Self(list & Self::VERSION | (shard.index() as u64) << 16 | slot.index() as u64)
+    }
+
+    #[inline]
+    pub(super) fn shard(self) -> Shard {
+        Shard::nth((self.0 >> 16) as u8 as usize)
+    }
+
+    #[inline]
+    pub(super) fn slot(self) -> SlotId {
+        SlotId::nth(self.0 as u16)
+    }
+
+    /// Whether the slot, whose packed head is `list` now, has not been taken since.
+    #[inline]
+    pub(super) fn is_current(self, list: u64) -> bool {
+        (self.0 ^ list) & Self::VERSION == 0
+    }
 }
 
 /// What a chunk is being used for.
@@ -81,11 +104,7 @@ impl Home {
     #[inline]
     fn pack(self) -> u64 {
         match self {
-            Self::Slot(at) => {
-                (at.shard.index() as u64) << 48
-                    | (at.slot.index() as u64) << 32
-                    | u64::from(at.version)
-            }
+            Self::Slot(version) => version.0,
             Self::Expiring => Self::EXPIRING,
             Self::None => Self::NONE,
         }
@@ -94,13 +113,9 @@ impl Home {
     #[inline]
     fn unpack(word: u64) -> Self {
         match word {
+            ..Self::EXPIRING => Self::Slot(SlotVersion(word)),
             Self::EXPIRING => Self::Expiring,
             Self::NONE => Self::None,
-            _ => Self::Slot(SlotVersion {
-                shard: Shard::nth((word >> 48) as usize),
-                slot: SlotId::nth((word >> 32) as u16),
-                version: word as u32,
-            }),
         }
     }
 }
@@ -166,7 +181,7 @@ impl<O: Owner> Chunk<O> {
     }
 
     /// Publishes `entry`, after which any thread may take it, or gives it back for want of a cell.
-    #[inline]
+    #[inline(always)]
     pub(super) fn fill(&self, chunk: ChunkId, mut entry: Entry<O>) -> Result<Filled, Entry<O>> {
         loop {
             let vacant = self.vacant.get();

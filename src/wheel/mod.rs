@@ -130,15 +130,34 @@ impl<O: Owner> Wheel<O> {
 
     #[inline]
     fn insert_in(&self, shard: Shard, entry: Entry<O>, deadline: Nanos) -> Inserted {
-        let place = self.elapsed().place(deadline);
-        let put = self.shards[shard].put(&self.arena, place.slot(), entry, deadline);
-        match (put, place) {
-            (Put::Overtaken, _) => Inserted::Overtaken,
-            (_, Place::Window(window)) if self.elapsed().has_passed(window) => Inserted::Overtaken,
-            (Put::Grew(chunks), Place::Window(window)) if chunks % CROWD_CHUNKS == 0 => {
-                Inserted::PollBy(place.poll_by(deadline).min(self.plan_for_crowd(window)))
+        let slots = &self.shards[shard];
+        let window = match self.elapsed().place(deadline) {
+            Place::Window(window) => window,
+            place => return self.insert_outside_levels(slots, place.slot(), entry, deadline),
+        };
+        let (taken_at, poll_by) = (window.taken_at(), Place::Window(window).poll_by(deadline));
+        match slots.put(&self.arena, window.slot(), entry, deadline) {
+            Put::Overtaken => Inserted::Overtaken,
+            _ if self.elapsed() >= Elapsed(taken_at) => Inserted::Overtaken,
+            Put::Grew(chunks) if chunks % CROWD_CHUNKS == 0 => {
+                Inserted::PollBy(poll_by.min(self.plan_for_crowd(window)))
             }
-            _ => Inserted::PollBy(place.poll_by(deadline)),
+            Put::Done | Put::Grew(_) => Inserted::PollBy(poll_by),
+        }
+    }
+
+    /// For the inbox and the parked slot, which time never passes by.
+    #[inline(never)]
+    fn insert_outside_levels(
+        &self,
+        slots: &Slots,
+        slot: SlotId,
+        entry: Entry<O>,
+        deadline: Nanos,
+    ) -> Inserted {
+        match slots.put(&self.arena, slot, entry, deadline) {
+            Put::Overtaken => Inserted::Overtaken,
+            Put::Done | Put::Grew(_) => Inserted::PollBy(deadline),
         }
     }
 
@@ -185,7 +204,7 @@ impl<O: Owner> Wheel<O> {
         let density = match chunk.home() {
             Home::Slot(slot) => {
                 let remover = self.shards.count().current();
-                self.shards[slot.shard].note_hole(slot, &chunk, cell, remover)
+                self.shards[slot.shard()].note_hole(slot, &chunk, cell, remover)
             }
             Home::Expiring => expiring::note_hole(&self.expiring_holes),
             Home::None => Density::Fine,

@@ -101,7 +101,7 @@ impl Slots {
     #[inline]
     pub(super) fn is_occupied(&self, slot: SlotId) -> bool {
         let (word, bit) = self.occupied_bit(slot);
-        // SeqCst: see `put`.
+        // SeqCst: see `announce`.
         word.load(SeqCst) & bit != 0
     }
 
@@ -123,18 +123,8 @@ impl Slots {
         self.slots[slot.index()].len.get()
     }
 
-    #[inline]
-    fn version(&self, slot: SlotId, list: u64) -> SlotVersion {
-        let (shard, version) = (self.shard, Head::unpack(list).version);
-        SlotVersion {
-            shard,
-            slot,
-            version,
-        }
-    }
-
     /// Publishes `entry` in slot `id`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn put<O: Owner>(
         &self,
         arena: &Arena<O>,
@@ -144,28 +134,33 @@ impl Slots {
     ) -> Put {
         let slot = &self.slots[id.index()];
         // Acquire, with the swap in `take`: the bit and the deadline that it cleared are seen so.
-        let before = self.version(id, slot.list.load(Acquire));
-        let (filled, put) = match self.fill(arena, before, ChunkId(slot.current.get()), entry) {
-            Ok(()) => (before, Put::Done),
-            Err(entry) => self.put_in_another_chunk(arena, before, entry),
-        };
+        let version = SlotVersion::new(self.shard, id, slot.list.load(Acquire));
+        match self.fill(arena, version, ChunkId(slot.current.get()), entry) {
+            Ok(()) => self.announce(slot, version, deadline, Put::Done),
+            Err(entry) => self.put_in_another_chunk(arena, version, entry, deadline),
+        }
+    }
+
+    /// Makes the driver find an entry that has just been put in a chunk of `version`.
+    #[inline(always)]
+    fn announce(&self, slot: &Slot, version: SlotVersion, deadline: Nanos, put: Put) -> Put {
         // Every inserter checks both, because the one that linked the chunk may be preempted. SeqCst,
         // with the driver's fences: it reads these writes, or the loads that follow read its own.
         if deadline.0 < slot.earliest.load(SeqCst) {
             slot.earliest.fetch_min(deadline.0, SeqCst);
         }
-        if !self.is_occupied(id) {
-            let (word, bit) = self.occupied_bit(id);
+        if !self.is_occupied(version.slot()) {
+            let (word, bit) = self.occupied_bit(version.slot());
             word.fetch_or(bit, SeqCst);
         }
-        match self.version(id, slot.list.load(SeqCst)) == filled {
+        match version.is_current(slot.list.load(SeqCst)) {
             true => put,
             false => Put::Overtaken,
         }
     }
 
     /// Puts `entry` in the chunk that a hint names, if that is in `slot`'s list and has room.
-    #[inline]
+    #[inline(always)]
     fn fill<O: Owner>(
         &self,
         arena: &Arena<O>,
@@ -188,15 +183,16 @@ impl Slots {
         arena: &Arena<O>,
         version: SlotVersion,
         mut entry: Entry<O>,
-    ) -> (SlotVersion, Put) {
-        let slot = &self.slots[version.slot.index()];
+        deadline: Nanos,
+    ) -> Put {
+        let slot = &self.slots[version.slot().index()];
         for _ in 0..PARTIAL_TRIES {
             let Some(id) = slot.pop_partial(arena, version) else {
                 break;
             };
             slot.current.set(id.0);
             match self.fill(arena, version, id, entry) {
-                Ok(()) => return (version, Put::Done),
+                Ok(()) => return self.announce(slot, version, deadline, Put::Done),
                 Err(unplaced) => entry = unplaced,
             }
         }
@@ -214,13 +210,13 @@ impl Slots {
             // Release publishes the link and the open cells to `take`. Acquire: see `put`.
             let (Ok(list) | Err(list)) = slot.list.fetch_update(AcqRel, Relaxed, push);
             // Only now, so that no stale hint leads another inserter to a chunk that is in no list.
-            let version = self.version(version.slot, list);
+            let version = SlotVersion::new(self.shard, version.slot(), list);
             chunk.set_home(Home::Slot(version));
             slot.current.set(id.0);
             let len = slot.len.get().saturating_add(1);
             slot.len.set(len);
             match chunk.fill(id, entry) {
-                Ok(_) => return (version, Put::Grew(len)),
+                Ok(_) => return self.announce(slot, version, deadline, Put::Grew(len)),
                 // Other threads have filled it already, or the driver has drained it.
                 Err(unplaced) => entry = unplaced,
             }
@@ -236,8 +232,8 @@ impl Slots {
         cell: CellId,
         remover: Shard,
     ) -> Density {
-        let slot = &self.slots[home.slot.index()];
-        if self.version(home.slot, slot.list.load(Relaxed)) != home {
+        let slot = &self.slots[home.slot().index()];
+        if !home.is_current(slot.list.load(Relaxed)) {
             // The slot has been taken, so the chunk is about to be drained.
             return Density::Fine;
         }
@@ -305,7 +301,7 @@ impl Slots {
         let emptied = Head::unpack(slot.list.load(Relaxed)).succeeded_by(END);
         // Acquire: the links are written. Release: see `put`.
         let first = Head::unpack(slot.list.swap(emptied.pack(), AcqRel)).first;
-        // With `put`: this finds a deadline that was lowered since the first look, or its inserter
+        // With `announce`: this finds a deadline that was lowered since the first look, or its inserter
         // finds the new version.
         fence(SeqCst);
         (first != END).then(|| Taken {
@@ -317,6 +313,7 @@ impl Slots {
 
 // The stack is a hint, so it orders nothing and does not guard against ABA.
 impl Slot {
+    #[cold]
     fn push_partial(&self, id: ChunkId, next: &AtomicU32) {
         if (next.compare_exchange(UNLISTED, END, Relaxed, Relaxed)).is_ok() {
             next.store(self.partial.swap(id.0, Relaxed), Relaxed);
