@@ -60,7 +60,12 @@ impl Engine {
     /// Called for each entry that leaves the run queue.
     #[inline]
     pub(super) fn count_dequeued(&self, entry: &Entry) {
-        if entry.take_location() == Location::QUEUED {
+        // A task with no owner has no handle, so nothing races with this.
+        let location = match entry.owner() {
+            Some(_) => entry.take_location(),
+            None => entry.location(),
+        };
+        if location == Location::QUEUED {
             self.scopes_of(entry).count(Event::Dequeued);
         }
     }

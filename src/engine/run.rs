@@ -215,7 +215,7 @@ impl Runner<'_> {
             Some(Ok(_)) => (Event::Completed, Ran::Yes),
             Some(Err(payload)) => (Event::Panicked, self.report(&info(), payload)),
         };
-        self.slot.end_run();
+        self.slot.end_run(task);
         scopes.count(event);
         (outcome, ran)
     }

@@ -14,7 +14,7 @@ use super::{Engine, Profile, Scope, TaskRef, TaskSnapshot};
 use crate::clock::Nanos;
 use crate::repeat::Run;
 use crate::task::TaskId;
-use crate::util::sync::{Arc, AtomicU64, Mutex, fence, lock};
+use crate::util::sync::{Arc, AtomicBool, AtomicU64, Mutex, fence, lock};
 
 struct Current {
     id: TaskId,
@@ -23,19 +23,34 @@ struct Current {
 }
 
 struct Activity {
-    current: Option<Current>,
+    last: Option<Current>,
     /// When the last run began, unless it has been reported or none has begun.
     unreported_since: Nanos,
 }
 
 /// What one thread is running. The alignment keeps two threads' slots apart.
 #[repr(align(64))]
-pub(crate) struct RunSlot(Mutex<Activity>);
+pub(crate) struct RunSlot {
+    activity: Mutex<Activity>,
+    /// Raised under the lock, and lowered without it, which spares each run two atomic updates.
+    is_running: AtomicBool,
+}
 
 impl RunSlot {
     #[inline]
-    pub(super) fn end_run(&self) {
-        lock(&self.0).current = None;
+    pub(super) fn end_run(&self, task: &TaskRef) {
+        self.is_running.store(false, Relaxed);
+        if Profile::of(task).group.is_some() {
+            // An idle thread must not keep a group's memory.
+            lock(&self.activity).last = None;
+        }
+    }
+
+    fn current<'a>(&self, activity: &'a Activity) -> Option<&'a Current> {
+        activity
+            .last
+            .as_ref()
+            .filter(|_| self.is_running.load(Relaxed))
     }
 }
 
@@ -56,10 +71,13 @@ impl Default for Runs {
 
 impl Engine {
     pub(crate) fn register_runner(&self) -> Arc<RunSlot> {
-        let slot = Arc::new(RunSlot(Mutex::new(Activity {
-            current: None,
-            unreported_since: Nanos::NEVER,
-        })));
+        let slot = Arc::new(RunSlot {
+            activity: Mutex::new(Activity {
+                last: None,
+                unreported_since: Nanos::NEVER,
+            }),
+            is_running: AtomicBool::new(false),
+        });
         lock(&self.runs.slots).push(slot.clone());
         slot
     }
@@ -75,10 +93,11 @@ impl Engine {
     #[inline]
     pub(super) fn begin_run(&self, slot: &RunSlot, task: &TaskRef, run: Run) {
         let (id, profile) = (task.id(), Profile::of(task).clone());
-        *lock(&slot.0) = Activity {
-            current: Some(Current { id, run, profile }),
-            unreported_since: run.started,
-        };
+        let mut activity = lock(&slot.activity);
+        activity.last = Some(Current { id, run, profile });
+        activity.unreported_since = run.started;
+        slot.is_running.store(true, Relaxed);
+        drop(activity);
         if let Some(after) = self.settings.stall_after {
             self.look_for_stalls_by(run.started.after(after));
         }
@@ -102,8 +121,8 @@ impl Engine {
     pub(super) fn running_in(&self, scope: &Scope) -> Vec<TaskSnapshot> {
         let is_inside = |run: &&Current| self.scopes(run.profile.group.as_deref()).contains(scope);
         let snapshot = |slot: &Arc<RunSlot>| {
-            let activity = lock(&slot.0);
-            let current = activity.current.as_ref().filter(is_inside)?;
+            let activity = lock(&slot.activity);
+            let current = slot.current(&activity).filter(is_inside)?;
             Some(self.describe(current, self.clock.now()))
         };
         lock(&self.runs.slots).iter().filter_map(snapshot).collect()
@@ -122,7 +141,7 @@ impl Engine {
             fence(SeqCst);
             let slots = lock(&self.runs.slots).clone();
             for slot in slots {
-                let mut activity = lock(&slot.0);
+                let mut activity = lock(&slot.activity);
                 let stalls_at = activity.unreported_since.after(after);
                 if stalls_at > now {
                     // Even if that run is over, so that a stream of short ones wakes nobody.
@@ -130,8 +149,9 @@ impl Engine {
                     continue;
                 }
                 activity.unreported_since = Nanos::NEVER;
-                let stalled =
-                    (activity.current.as_ref()).map(|current| self.describe(current, now));
+                let stalled = slot
+                    .current(&activity)
+                    .map(|current| self.describe(current, now));
                 drop(activity);
                 if let Some(stalled) = stalled {
                     self.callback(|| drop(self.hooks.on_stall.with(|hook| hook(&stalled))));

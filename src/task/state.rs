@@ -362,6 +362,9 @@ impl Refs {
     /// Offers the result to the join handle, and says who drops it.
     #[inline]
     pub(super) fn publish_output(&self) -> Dropper {
+        if self.0.load(Relaxed) & Self::JOIN_INTEREST == 0 {
+            return Dropper::Caller;
+        }
         // Release, with `take_output` and `lose_join_interest`: they see the result.
         match self.0.fetch_or(Self::OUTPUT, Release) & Self::JOIN_INTEREST {
             0 => Dropper::Caller,
