@@ -254,7 +254,7 @@ impl Admission<'_> {
                 }
             }
             (Destination::Caller, _) => Runner::run_on_caller(engine, entry),
-            (Destination::Discard, _) => drop(engine.discard(entry)),
+            (Destination::Discard, _) => engine.discard(entry),
         }
     }
 }

@@ -78,7 +78,7 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn drop_closure(&self, guard: RunGuard<'_>) {
+    pub(super) fn drop_closure(&self, guard: RunGuard<'_>) {
         self.callback(|| guard.clear());
     }
 

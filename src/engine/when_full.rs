@@ -4,7 +4,7 @@ use super::admission::{Destination, Entered};
 use super::counts::{Counts, Event, Refusal};
 use super::queue::{Lane, Locked};
 use super::{Engine, Entry, Priority, SubmitMode};
-use crate::task::{AfterCancel, Ending, TaskId};
+use crate::task::{AfterCancel, Ending};
 use crate::util::sync::scaled;
 
 /// How many cancelled tasks may wait behind blocked workers, unless the capacity is higher.
@@ -65,16 +65,19 @@ impl Engine {
         if self.is_clogged(to) {
             self.sweep_queue();
         }
-        loop {
-            // Again after each discard, since another submitter may take the room.
-            match self.try_enter_root(to) {
-                Err(Refusal::Full)
-                    if !self.is_clogged(to) && self.discard_oldest(priority).is_some() => {}
-                // A worker may have emptied the queue just now.
-                Err(Refusal::Full) => return self.try_enter_root(to),
-                entered => return entered,
-            }
+        let mut entered = self.try_enter_root(to);
+        // Again after each discard, since another submitter may take the room.
+        while matches!(entered, Err(Refusal::Full)) {
+            let victim = (!self.is_clogged(to)).then(|| self.discard_oldest(priority));
+            // Even with no victim, since a worker may have emptied the queue just now.
+            entered = self.try_enter_root(to);
+            let Some(victim) = victim.flatten() else {
+                break;
+            };
+            // Only now, because this offers the victim's room to those who wait for some.
+            self.leave(self.scopes_of(&victim), Some(&victim));
         }
+        entered
     }
 
     /// Whether too many cancelled tasks wait in the run queue for a worker to get to them. Delayed
@@ -98,8 +101,9 @@ impl Engine {
         (stale.into_iter()).for_each(|entry| self.notify(self.reinsert(entry)));
     }
 
-    /// Discards the first due one-shot of the lowest priority that has one, up to `highest`.
-    fn discard_oldest(&self, highest: Priority) -> Option<TaskId> {
+    /// Discards the first due one-shot of the lowest priority that has one, up to `highest`. The
+    /// caller counts it out.
+    fn discard_oldest(&self, highest: Priority) -> Option<Entry> {
         let priorities = Priority::DESCENDING
             .into_iter()
             .rev()
@@ -114,14 +118,21 @@ impl Engine {
             self.count_dequeued(&entry);
             if !self.is_due(&entry) {
                 self.notify(self.reinsert(entry));
-            } else if let Some(discarded) = self.discard(entry) {
+            } else if let Some(discarded) = self.end_discarded(entry) {
                 return Some(discarded);
             }
         }
     }
 
-    /// Cancels a task for want of room, and returns its id unless it was cancelled already.
-    pub(super) fn discard(&self, entry: Entry) -> Option<TaskId> {
+    /// Cancels a task for want of room.
+    pub(super) fn discard(&self, entry: Entry) {
+        if let Some(entry) = self.end_discarded(entry) {
+            self.leave(self.scopes_of(&entry), Some(&entry));
+        }
+    }
+
+    /// Ends a task and drops its closure. Gives the entry back unless it was cancelled already.
+    fn end_discarded(&self, entry: Entry) -> Option<Entry> {
         let AfterCancel::End(guard, _) = entry.cancel() else {
             self.timers.wheel.discard(entry);
             return None;
@@ -129,8 +140,8 @@ impl Engine {
         let scopes = self.scopes_of(&entry);
         scopes.count(Event::Discarded);
         self.record_cancel(scopes, &entry, Ending::Cancelled);
-        self.clean_up(scopes, guard);
-        Some(entry.id())
+        self.drop_closure(guard);
+        Some(entry)
     }
 }
 

@@ -200,6 +200,20 @@ fn a_wait_ignores_the_policy_and_times_out_as_full() {
 }
 
 #[test]
+fn a_newcomer_gets_the_room_that_it_discards_for_although_others_wait() {
+    for kind in Kind::ALL {
+        let host = kind.build(one_worker().capacity(3).when_full(WhenFull::DiscardOldest));
+        let _gate = host.hold();
+        (0..3).for_each(|_| host.execute(|| ()).unwrap());
+        let mut waiters = [(); 3].map(|()| host.reserve());
+        let probes = waiters.each_mut().map(Probe::waiting_on);
+        host.execute(|| ()).unwrap();
+        assert_eq!(host.metrics().discarded, 1);
+        assert_eq!(probes.map(|probe| probe.wakes()), [0; 3]);
+    }
+}
+
+#[test]
 fn a_task_does_not_block_its_own_loop_waiting_for_room() {
     for kind in Kind::THREADLESS {
         without_hanging(move || {
