@@ -3,6 +3,9 @@
 //! The seed is fixed, so a run is repeatable. `PROPTEST_RNG_SEED` picks another, and
 //! `PROPTEST_CASES` sets how many scripts each test tries.
 
+#[path = "../support/mod.rs"]
+mod support;
+
 mod harness;
 mod model;
 mod script;
@@ -49,7 +52,22 @@ proptest! {
     }
 
     #[test]
-    fn both_shutdowns_match_the_model((settings, ops) in Mix::EVERYTHING.scripts()) {
+    fn both_shutdowns_match_the_model((settings, ops) in Mix::SHUTDOWNS.scripts()) {
+        harness::run(settings, &ops);
+    }
+
+    #[test]
+    fn priorities_and_expiry_match_the_model((settings, ops) in Mix::SETTINGS.scripts()) {
+        harness::run(settings, &ops);
+    }
+
+    #[test]
+    fn waiting_for_room_matches_the_model((settings, ops) in Mix::ROOM.scripts()) {
+        harness::run(settings, &ops);
+    }
+
+    #[test]
+    fn groups_and_their_endings_match_the_model((settings, ops) in Mix::EVERYTHING.scripts()) {
         harness::run(settings, &ops);
     }
 }

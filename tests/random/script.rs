@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::{collection, option};
-use tourbillon::{MissedRuns, WhenFull};
+use tourbillon::{MissedRuns, Priority, WhenFull};
 
 /// A span of time, or a time counted from the start of the simulation.
 pub type Nanos = u64;
@@ -60,7 +60,10 @@ pub enum Body {
         immediate: bool,
     },
     Periodic(Routine),
-    Timer,
+    Timer {
+        /// With this it is made by `timer_with`, and every second run calls `next_in`.
+        next_in: Option<Nanos>,
+    },
 }
 
 impl Body {
@@ -72,15 +75,37 @@ impl Body {
         match self {
             Body::OneShot { panics, .. } => panics,
             Body::Periodic(routine) => routine.panics_on == Some(run),
-            Body::Timer => run % 4 == 2,
+            Body::Timer { .. } => run % 4 == 2,
+        }
+    }
+
+    /// What this run passes to `next_in`, before it panics if it does.
+    pub fn next_in_on(self, run: u64) -> Option<Nanos> {
+        match self {
+            Body::OneShot { .. } => None,
+            // Only for a timer is it promised that a panic voids the call.
+            Body::Periodic(_) if self.panics_on(run) => None,
+            Body::Periodic(routine) => {
+                (routine.next_in).and_then(|(on, delay)| (on == run).then_some(delay))
+            }
+            Body::Timer { next_in } => next_in.filter(|_| run % 2 == 0),
         }
     }
 }
 
+/// How one handle is made from another.
+#[derive(Clone, Copy, Debug)]
+pub enum Setting {
+    Name(&'static str),
+    Priority(Priority),
+    MaxLateness(Nanos),
+    Group { capacity: Option<usize> },
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Op {
-    /// Submits as many tasks of one kind for one time. A timer is made and armed.
-    Submit(usize, Body, When),
+    /// Submits through one handle as many tasks of one kind for one time. A timer is made and armed.
+    Submit(Index, usize, Body, When),
     /// Cancels a task, or drops a timer.
     Cancel(Index),
     /// Reschedules a task, or arms a timer.
@@ -92,8 +117,18 @@ pub enum Op {
     Step,
     /// An operation of its own, because looking ahead may tidy the wheel and so hide a fault.
     NextDeadline,
-    Shutdown,
-    ShutdownNow,
+    /// Calls `tasks` on a scope, which may tidy the wheel too.
+    List(Index),
+    Derive(Index, Setting),
+    /// Polls a new `Reserve` of a handle.
+    Reserve(Index),
+    /// Polls a `Reserve` again, or spends its `Permit`.
+    UseRoom(Index, Body, When),
+    /// Drops either.
+    GiveUp(Index),
+    Shutdown(Index),
+    ShutdownNow(Index),
+    DropGroup(Index),
 }
 
 /// What a family of scripts draws from. The numbers are weights beside one-shots, which have 20.
@@ -101,6 +136,9 @@ pub enum Op {
 pub struct Mix {
     recurring: u32,
     shutdowns: u32,
+    settings: u32,
+    groups: u32,
+    waiters: u32,
     largest_batch: usize,
     capacities: &'static [usize],
 }
@@ -109,6 +147,9 @@ impl Mix {
     pub const ONE_SHOTS: Mix = Mix {
         recurring: 0,
         shutdowns: 0,
+        settings: 0,
+        groups: 0,
+        waiters: 0,
         largest_batch: 1,
         capacities: &[1 << 24],
     };
@@ -126,11 +167,31 @@ impl Mix {
         capacities: &[1, 2, 5, 13],
         ..Mix::ONE_SHOTS
     };
-    pub const EVERYTHING: Mix = Mix {
+    pub const SHUTDOWNS: Mix = Mix {
         recurring: 10,
         shutdowns: 1,
         largest_batch: 3,
         capacities: &[1, 2, 5, 13, 1 << 24],
+        ..Mix::ONE_SHOTS
+    };
+    pub const SETTINGS: Mix = Mix {
+        settings: 12,
+        shutdowns: 0,
+        capacities: &[5, 13, 1 << 24],
+        ..Mix::SHUTDOWNS
+    };
+    pub const ROOM: Mix = Mix {
+        settings: 2,
+        groups: 4,
+        waiters: 16,
+        ..Mix::FULL
+    };
+    pub const EVERYTHING: Mix = Mix {
+        shutdowns: 3,
+        settings: 6,
+        groups: 10,
+        waiters: 6,
+        ..Mix::SHUTDOWNS
     };
 
     pub fn scripts(self) -> impl Strategy<Value = (Settings, Vec<Op>)> {
@@ -160,32 +221,48 @@ impl Mix {
     }
 
     fn op(self, scale: u32) -> impl Strategy<Value = Op> {
-        let (task, when) = (any::<Index>, when(scale));
+        let when = when(scale);
         let one_shot = (prop::bool::weighted(0.05), any::<bool>())
-            .prop_map(|(panics, immediate)| Body::OneShot { panics, immediate });
-        let recurring = prop_oneof![routine(scale).prop_map(Body::Periodic), Just(Body::Timer)];
+            .prop_map(|(panics, immediate)| Body::OneShot { panics, immediate })
+            .boxed();
+        let recurring = prop_oneof![
+            routine(scale).prop_map(Body::Periodic),
+            option::of(span(scale)).prop_map(|next_in| Body::Timer { next_in }),
+        ];
         let submit = |body: BoxedStrategy<Body>| {
-            (1..=self.largest_batch, body, when.clone())
-                .prop_map(|(count, body, when)| Op::Submit(count, body, when))
+            (any::<Index>(), 1..=self.largest_batch, body, when.clone())
+                .prop_map(|(via, count, body, when)| Op::Submit(via, count, body, when))
         };
+        let use_room = (any::<Index>(), one_shot.clone(), when.clone())
+            .prop_map(|(claim, body, when)| Op::UseRoom(claim, body, when));
+        let group = option::of(0..6_usize).prop_map(|capacity| Setting::Group { capacity });
+        let derive = |setting: BoxedStrategy<Setting>| {
+            (any::<Index>(), setting).prop_map(|(via, setting)| Op::Derive(via, setting))
+        };
+        let on_any = |op: fn(Index) -> Op| any::<Index>().prop_map(op).boxed();
+        let shutdown = prop_oneof![2 => on_any(Op::Shutdown), 1 => on_any(Op::ShutdownNow)];
         let aimed = |op: fn(Index, When) -> Op| {
-            (task(), when.clone()).prop_map(move |(task, when)| op(task, when))
+            (any::<Index>(), when.clone()).prop_map(move |(task, when)| op(task, when))
         };
         let mut choices = vec![
-            (20, submit(one_shot.boxed()).boxed()),
+            (20, submit(one_shot).boxed()),
             (self.recurring, submit(recurring.boxed()).boxed()),
-            (6, task().prop_map(Op::Cancel).boxed()),
+            (6, on_any(Op::Cancel)),
             (14, aimed(Op::Move).boxed()),
             (self.recurring / 4, aimed(Op::ArmNoLaterThan).boxed()),
-            (self.recurring / 4, task().prop_map(Op::Disarm).boxed()),
+            (self.recurring / 4, on_any(Op::Disarm)),
             (8, when.clone().prop_map(Op::Advance).boxed()),
             (4, when.clone().prop_map(Op::Stall).boxed()),
             (8, Just(Op::Step).boxed()),
             (4, Just(Op::NextDeadline).boxed()),
-            (
-                self.shutdowns,
-                select(&[Op::Shutdown, Op::Shutdown, Op::ShutdownNow][..]).boxed(),
-            ),
+            (2, on_any(Op::List)),
+            (self.settings, derive(setting(scale).boxed()).boxed()),
+            (self.groups, derive(group.boxed()).boxed()),
+            (self.groups / 4, on_any(Op::DropGroup)),
+            (self.waiters, on_any(Op::Reserve)),
+            (self.waiters, use_room.boxed()),
+            (self.waiters / 3, on_any(Op::GiveUp)),
+            (self.shutdowns, shutdown.boxed()),
         ];
         choices.retain(|&(weight, _)| weight > 0);
         prop::strategy::Union::new_weighted(choices)
@@ -214,6 +291,17 @@ fn when(scale: u32) -> BoxedStrategy<When> {
         1 => Just(When::Never),
     ]
     .boxed()
+}
+
+fn setting(scale: u32) -> impl Strategy<Value = Setting> {
+    const PRIORITIES: &[Priority] = &[Priority::Low, Priority::Normal, Priority::High];
+    prop_oneof![
+        1 => select(&["flush", "ping"][..]).prop_map(Setting::Name),
+        4 => select(PRIORITIES).prop_map(Setting::Priority),
+        2 => span(scale.saturating_sub(2)).prop_map(Setting::MaxLateness),
+        // `When::Beside` can make a task exactly this late, or a nanosecond later.
+        1 => (0..=1_u64).prop_map(Setting::MaxLateness),
+    ]
 }
 
 fn routine(scale: u32) -> impl Strategy<Value = Routine> {
