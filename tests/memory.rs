@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use tourbillon::{Handle, RejectReason, Scheduler, Simulation, TaskHandle, Timer};
 
 use support::heap::{self, KIB, MIB};
-use support::{HOUR, MILLISECOND, PATIENCE, block_worker, short_or_full};
+use support::{HOUR, MILLISECOND, PATIENCE, Probe, block_worker, short_or_full};
 
 /// What a live scheduler may keep for reuse.
 const CACHE: usize = MIB + MIB / 4;
@@ -430,4 +430,94 @@ fn a_second_shutdown_does_not_walk_the_wheel_again() {
     sim.shutdown();
     // The margin is for the test harness.
     assert!(meter.allocations() - before < TASKS / 200);
+}
+
+/// The memory of a spike, whose tasks `free` gets on a thread of its own that then lives on.
+fn assert_spike_comes_back(free: fn(TaskHandle<()>)) {
+    let meter = Meter::start();
+    let scheduler = Scheduler::new(2).unwrap();
+    let (spikes, received) = mpsc::sync_channel::<Vec<TaskHandle<()>>>(0);
+    thread::scope(|scope| {
+        scope.spawn(move || received.iter().flatten().for_each(free));
+        for _ in 0..2 {
+            let spike = schedule_many(&scheduler, CROWD / 2, light_and_scattered);
+            assert!(meter.held() > 4 * CACHE);
+            spikes.send(spike).unwrap();
+            meter.assert_falls_to(CACHE);
+        }
+        drop(spikes);
+    });
+}
+
+#[test]
+fn a_spike_that_another_thread_cancels_comes_back() {
+    assert_spike_comes_back(|task| assert!(task.cancel()));
+}
+
+#[test]
+fn a_spike_that_the_workers_run_and_free_comes_back() {
+    assert_spike_comes_back(|task| assert!(task.reschedule(MILLISECOND)));
+}
+
+/// Makes groups with three armed timers each, as a server does for its connections.
+fn assert_connections_are_small(count: usize) {
+    let meter = Meter::start();
+    let mut sim = Simulation::new();
+    let connections = Vec::from_iter((0..count).map(|_| {
+        let group = sim.group();
+        let timers = [1, 2, 3].map(|hours| {
+            let timer = group.timer(|| ()).unwrap();
+            assert!(timer.arm(HOUR * hours));
+            timer
+        });
+        (group, timers)
+    }));
+    println!("{} bytes for each", meter.held() / count);
+    // With `tracing`, every task has room for a span.
+    let spans = if cfg!(feature = "tracing") { 3 * 64 } else { 0 };
+    meter.assert_holds_at_most(count * (1000 + spans));
+    assert_eq!(sim.advance(HOUR), count);
+    drop(connections);
+    assert_eq!(sim.advance(HOUR * 3), 0);
+    meter.assert_holds_at_most(CACHE);
+}
+
+#[test]
+fn a_group_with_three_timers_takes_under_a_kilobyte() {
+    assert_connections_are_small(20_000);
+}
+
+#[test]
+#[cfg_attr(debug_assertions, ignore = "slow without optimisation")]
+fn a_million_groups_may_exist() {
+    assert_connections_are_small(1_000_000);
+}
+
+#[test]
+fn a_long_lived_group_keeps_nothing_of_what_has_ended() {
+    let meter = Meter::start();
+    let mut sim = Simulation::new();
+    let group = sim.group_with_capacity(2);
+    let mut live_through = |rounds| {
+        for _ in 0..rounds {
+            let inner = group.group();
+            inner.schedule(MILLISECOND, heavy()).unwrap();
+            let cancelled = group.schedule(HOUR, heavy()).unwrap();
+            let (mut sleep, mut room, mut end) =
+                (group.sleep(HOUR), inner.reserve(), group.terminated());
+            let _probes = [
+                Probe::waiting_on(&mut sleep),
+                Probe::waiting_on(&mut room),
+                Probe::waiting_on(&mut end),
+            ];
+            assert!(cancelled.cancel());
+            assert_eq!(sim.advance(MILLISECOND), 1);
+            group.timer(heavy()).unwrap().arm(HOUR);
+        }
+    };
+    live_through(5000);
+    let warm = meter.held();
+    live_through(30_000);
+    // Less than a pointer for each round.
+    meter.assert_holds_at_most(warm + 128 * KIB);
 }

@@ -320,10 +320,11 @@ fn one_thread_may_allocate_while_another_frees() {
 #[test]
 fn beyond_it_memory_grows_and_comes_back() {
     on_every_host(|rig, _| {
-        let baseline = heap::live_bytes();
+        let (baseline, calls) = (heap::live_bytes(), rig.calls.load(SeqCst));
         let start = |index| rig.start(index, ms(1), Fate::Runs);
         let mut spike = Vec::from_iter((0..10 * TASKS).map(start));
         assert!(heap::live_bytes() > baseline + 3 * MIB);
+        assert!(rig.calls.load(SeqCst) > calls + 8 * TASKS);
         rig.run_all(&mut spike);
         drop(spike);
         eventually(|| {
@@ -366,7 +367,11 @@ fn it_takes_what_its_documentation_says_and_gives_all_of_it_back() {
         let [few, some, many] =
             [1, 100_000, 200_000].map(|tasks| bytes(one_worker().preallocate(tasks)));
         let per_task = (many - some) / 100_000;
-        println!("{few} bytes, and {per_task} for each task; {some}");
-        assert!(few <= 9 * MIB && per_task <= 800);
+        println!("{few} bytes, and {per_task} for each task");
+        let (slots, more_shards) = match kind {
+            Kind::Simulation => (MIB, 0),
+            _ => (7 * MIB, if cores() > 2 { 400 } else { 0 }),
+        };
+        assert!(few <= slots && (450..=620 + more_shards).contains(&per_task));
     }
 }

@@ -216,11 +216,13 @@ impl Builder {
     ///
     /// While no more than that exist, scheduling, cancelling, moving and running them and polling a
     /// [`Sleep`](crate::Sleep) call no allocator, on any thread that has used the scheduler before. A
-    /// task exists until it has ended and its handles are gone. Beyond that, memory grows as usual.
-    /// Waiting for a task, for room or for termination still allocates, as do a panic, a
-    /// [`Group`](crate::Group)'s list of tasks, and a full scheduler's [policy](WhenFull).
+    /// task exists until it has ended, has left the workers' queue, and its handles are gone. Beyond
+    /// that, memory grows as usual. Waiting for a task, for room or for termination still allocates,
+    /// as do a panic, starting a worker, a [`Group`](crate::Group)'s list of tasks, and a full
+    /// scheduler's [policy](WhenFull).
     ///
-    /// It takes about 500 bytes a task, and 6 MB for the wheel's slots on all but a [`Simulation`].
+    /// It takes 500 to 600 bytes a task, and up to 400 more on a machine with many cores. The wheel's
+    /// slots add 7 MB, or 1 MB on a [`Simulation`].
     ///
     /// # Examples
     ///

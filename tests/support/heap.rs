@@ -27,6 +27,12 @@ thread_local! {
     static INTERRUPTION: Cell<Option<Interruption>> = const { Cell::new(None) };
     static THREAD_BYTES: Cell<isize> = const { Cell::new(0) };
     static THREAD_ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    static CALLS: Cell<Option<&'static AtomicUsize>> = const { Cell::new(None) };
+}
+
+/// From now on, adds each allocation and each free on this thread to `calls`.
+pub fn count_calls_in(calls: &'static AtomicUsize) {
+    CALLS.set(Some(calls));
 }
 
 type Interruption = ManuallyDrop<Box<dyn FnMut()>>;
@@ -82,6 +88,9 @@ pub fn assert_within(baseline: usize, allowance: usize) {
 }
 
 fn flagged<T>(call: impl FnOnce() -> T) -> T {
+    if let Some(calls) = CALLS.get() {
+        calls.fetch_add(1, Relaxed);
+    }
     IN_ALLOCATOR.with(|flag| {
         flag.store(true, Relaxed);
         // The fences keep the call between the stores, as this thread's signal handler sees them.
