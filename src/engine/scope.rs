@@ -11,6 +11,7 @@ use super::TaskRef;
 use super::counts::{Counts, Event};
 use super::phase::{Phase, PhaseCell};
 use crate::task::{TaskId, Waiters};
+use crate::util::meter;
 use crate::util::shard::ShardCount;
 use crate::util::sync::{Arc, Mutex, lock};
 
@@ -72,6 +73,7 @@ impl Scope {
         let children = |scope: &Scope| Vec::from_iter(lock(&scope.children).values().cloned());
         let (mut found, mut unvisited) = (Vec::new(), children(self));
         while let Some(group) = unvisited.pop() {
+            meter::count(1);
             if visit(&group) {
                 unvisited.extend(children(&group));
                 found.push(group);

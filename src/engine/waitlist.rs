@@ -19,6 +19,7 @@ use std::task::Waker;
 use super::counts::Refusal;
 use super::scope::ScopeId;
 use super::{Scope, Scopes};
+use crate::util::meter;
 use crate::util::shard::Shard;
 use crate::util::sync::{Arc, AtomicBool, Mutex, fence, lock};
 
@@ -165,6 +166,7 @@ impl Waitlist {
 
 impl Lines {
     fn first(&self, scope: ScopeId) -> Option<Number> {
+        meter::count(1);
         let &(line, number) = self.lines.range((scope, Number(0))..).next()?;
         (line == scope).then_some(number)
     }

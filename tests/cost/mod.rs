@@ -11,6 +11,7 @@
 mod support;
 
 mod delay_queue;
+mod handles;
 mod host;
 mod limits;
 mod loads;

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use tourbillon::Scheduler;
 
+use super::handles::Handles;
 use super::host::{Backlog, Host};
-use super::limits::{Step, Steps, allowed_bytes};
+use super::limits::{Step, Steps, TASKS_PER_GROUP, allowed_bytes, work_of};
 use super::shape::{Deadlines, Growth, Move, Op, Pace, Pick, Query, Shape, Share};
 use super::support::load::delay;
 use super::support::{NOW, Probe, YEAR, heap, ns};
@@ -66,6 +67,9 @@ struct Player<'a> {
     rng: Rng,
     /// Oldest first.
     tasks: VecDeque<Task>,
+    /// How many of them have a group of their own.
+    groups: usize,
+    handles: Handles,
     host: Host,
     probe: Probe,
     /// The clock is moved no further than this.
@@ -96,7 +100,10 @@ impl<'a> Player<'a> {
             None => Scheduler::builder(),
         };
         let host = Host::build(builder, shape.turn);
+        let group_capacity = shape.when_full.map_or(usize::MAX, |_| batch * 3 / 4);
         Player {
+            groups: 0,
+            handles: Handles::new(host.handle(), group_capacity),
             shape,
             batch,
             rng: Rng::with_seed(shape.seed),
@@ -159,7 +166,8 @@ impl<'a> Player<'a> {
     fn finish(mut self) -> Cost {
         self.repeat(Op::Cancel(self.shape.evict), self.tasks.len());
         self.clear_backlog();
-        let runs = self.host.handle().metrics().completed + self.probe.wakes() as u64;
+        let metrics = self.host.handle().metrics();
+        let runs = metrics.completed + metrics.expired + self.probe.wakes() as u64;
         Cost {
             operations: self.operations + runs,
             work: meter::work() - self.work_before,
@@ -203,18 +211,29 @@ impl<'a> Player<'a> {
 
     fn apply(&mut self, op: Op) {
         match op {
-            Op::Add(kind, deadlines) => {
+            Op::Add(kind, deadlines, via) => {
                 let deadline = self.draw(deadlines);
-                let handle = self.host.handle();
-                let task = Task::start(handle, kind, deadline, &self.probe, &mut self.steps);
-                self.tasks.extend(task);
+                let (handle, group) = self.handles.pick(via, &mut self.rng, &mut self.steps);
+                let task = Task::start(&handle, kind, deadline, &self.probe, &mut self.steps);
+                if let Some(mut task) = task {
+                    self.groups += usize::from(group.is_some());
+                    task.group = group;
+                    self.tasks.push_back(task);
+                }
             }
             Op::Cancel(pick) => {
                 if let Some(task) = self.take(pick) {
-                    self.cancelled_when_due += usize::from(task.earliest_deadline <= self.now());
+                    let groups = usize::from(task.group.is_some());
+                    self.groups -= groups;
+                    if task.earliest_deadline <= self.now() {
+                        // It keeps its group's memory too.
+                        self.cancelled_when_due += 1 + groups * TASKS_PER_GROUP;
+                    }
                     task.cancel(&mut self.steps);
                 }
             }
+            Op::List => self.work_before += work_of(|| self.host.handle().tasks()).1,
+            Op::EndGroup(ending) => self.cancelled_when_due += self.handles.end_group(ending),
             Op::Move(pick, how) => self.move_task(pick, how),
             Op::Query(Query::Next) => _ = self.host.next_turn(&mut self.steps),
             Op::Query(Query::Metrics) => {
@@ -308,7 +327,7 @@ impl<'a> Player<'a> {
 
     /// At most twice the truth: a task may both be pending and have a handle.
     fn live(&self) -> usize {
-        self.tasks.len() + self.host.handle().metrics().pending
+        self.tasks.len() + self.groups * TASKS_PER_GROUP + self.host.handle().metrics().pending
     }
 
     fn now(&self) -> Instant {

@@ -11,6 +11,7 @@
 //!
 //! `TOURBILLON_SEARCH_SEED` gives the first seed. A failure prints the settings that replay it.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use super::limits::{SLICE, Step, allowed_mean};
@@ -18,8 +19,11 @@ use super::player::{Cost, play};
 use super::shape::Shape;
 use super::support::{long_search, setting};
 
-/// The seeds and the N of a short search. At 10N, two looks at each task are more than a slice.
-const SHORT_SEARCH: u64 = 24;
+/// The seeds of a short search, which takes half a minute without optimisation. Between them these
+/// have every kind of turn and of handle, and waits for room.
+const SHORT_SEARCH: Range<u64> = 10..22;
+
+/// Its N. At 10N, two looks at each task are more than a slice.
 const SHORT_SIZE: usize = 2000;
 
 /// The values of N that a long search takes in turn. A quadratic cost with a small factor, such as
@@ -91,7 +95,7 @@ fn examine(shape: &Shape, size: usize) -> (Step, Vec<String>) {
 #[test]
 fn no_shape_of_load_is_costly() {
     let (start, length) = (Instant::now(), long_search());
-    let default_seed = length.map_or(0, |_| fastrand::u32(..).into());
+    let default_seed = length.map_or(SHORT_SEARCH.start, |_| fastrand::u32(..).into());
     let first = setting("TOURBILLON_SEARCH_SEED").unwrap_or(default_seed);
 
     let (mut played, mut failures, mut largest) = (0, 0, (Step::default(), first));
@@ -114,7 +118,9 @@ fn no_shape_of_load_is_costly() {
             println!("TOURBILLON_SEARCH_SEED={seed}{alone} fails at N = {size}:");
             println!("  {}\n  {shape:?}", faults.join("\n  "));
         }
-        let is_over = length.map_or(played == SHORT_SEARCH, |length| start.elapsed() >= length);
+        let is_over = length.map_or(played == SHORT_SEARCH.end - SHORT_SEARCH.start, |length| {
+            start.elapsed() >= length
+        });
         if is_over || failures == MOST_FAILURES {
             break;
         }

@@ -19,7 +19,7 @@ pub struct Shape {
     pub growth: Growth,
     pub turn: Turn,
     pub pace: Pace,
-    /// With a policy, the capacity is one batch.
+    /// With a policy, the capacity is one batch, and the shared group's is three quarters of that.
     pub when_full: Option<WhenFull>,
     pub round: Vec<(Op, Share)>,
     /// Which tasks are cancelled after each round, to leave one batch.
@@ -60,7 +60,7 @@ pub enum Pace {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Op {
-    Add(Kind, Deadlines),
+    Add(Kind, Deadlines, Via),
     /// Cancels a task, or drops a timer.
     Cancel(Pick),
     Move(Pick, Move),
@@ -68,6 +68,29 @@ pub enum Op {
     /// Lets time pass without a turn.
     Stall(Duration),
     Turn,
+    /// Calls `tasks`, whose own cost is not counted.
+    List,
+    /// Ends the shared group, and makes another.
+    EndGroup(Ending),
+}
+
+/// The handle that a task is submitted through.
+#[derive(Clone, Copy, Debug)]
+pub enum Via {
+    Plain,
+    AnyPriority,
+    /// Not for a periodic task, which might lose runs for ever.
+    MaxLateness(Duration),
+    SharedGroup,
+    /// A group of the task's own inside the shared one, which is dropped with the task.
+    Subgroup,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Ending {
+    Shutdown,
+    ShutdownNow,
+    Drop,
 }
 
 /// How often an operation is repeated in a round.
@@ -85,8 +108,12 @@ pub enum Kind {
     FixedRate,
     FixedDelay,
     Timer,
+    /// From `timer_with`.
+    SelfArming,
     Sleep,
     Interval,
+    /// A wait for room, which becomes a one-shot at the first poll that finds it served.
+    Reserve,
 }
 
 /// Deadlines, counted from the start of the round or of the drain.
@@ -216,10 +243,21 @@ impl Op {
             Kind::FixedDelay,
             Kind::Timer,
             Kind::Timer,
+            Kind::SelfArming,
+            Kind::Reserve,
             Kind::Sleep,
             Kind::Interval,
         ];
-        Op::Add(one_of(rng, &kinds), Deadlines::draw(rng))
+        let kind = one_of(rng, &kinds);
+        let via = match (rng.u8(..8), kind) {
+            (0, _) => Via::AnyPriority,
+            (1, Kind::FixedRate | Kind::FixedDelay) => Via::AnyPriority,
+            (1, _) => Via::MaxLateness(span(rng)),
+            (2, _) | (3, Kind::Detached) => Via::SharedGroup,
+            (3, _) => Via::Subgroup,
+            _ => Via::Plain,
+        };
+        Op::Add(kind, Deadlines::draw(rng), via)
     }
 
     fn on_one_task(rng: &mut Rng) -> Op {
@@ -235,8 +273,11 @@ impl Op {
     }
 
     fn in_round(rng: &mut Rng) -> (Op, Share) {
-        match rng.u8(..6) {
+        let endings = [Ending::Shutdown, Ending::ShutdownNow, Ending::Drop];
+        match rng.u8(..8) {
             0 => (Op::Stall(span(rng)), Share::Once),
+            1 if rng.bool() => (Op::List, Share::Once),
+            1 | 2 => (Op::EndGroup(one_of(rng, &endings)), Share::Once),
             _ => {
                 let percent = one_of(rng, &[10, 50, 97, 100]);
                 (Op::on_one_task(rng), Share::PercentOfBatch(percent))

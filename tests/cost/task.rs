@@ -2,9 +2,10 @@
 
 use std::future::poll_fn;
 use std::ops::ControlFlow;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use tourbillon::{Handle, Interval, Repeat, RunContext, Sleep, TaskHandle, Timer};
+use tourbillon::{Group, Handle, Interval, Repeat, Reserve, RunContext, Sleep, TaskHandle, Timer};
 
 use super::limits::Steps;
 use super::shape::Kind;
@@ -20,10 +21,15 @@ enum Control {
     Timer(Timer),
     Sleep(Sleep),
     Interval(Interval),
+    Reserve(Reserve),
+    /// A wait for room that a shutdown ended.
+    Refused,
 }
 
 pub struct Task {
     control: Control,
+    /// The one that was made for this task.
+    pub group: Option<Group>,
     /// The last one that it was given.
     pub deadline: Instant,
     /// The earliest that it was ever given.
@@ -34,6 +40,12 @@ fn run_periodic(run: &mut RunContext) -> ControlFlow<()> {
     match run.index() + 1 < PERIODIC_RUNS {
         true => ControlFlow::Continue(()),
         false => ControlFlow::Break(()),
+    }
+}
+
+fn arm_again(run: &mut RunContext) {
+    if run_periodic(run).is_continue() {
+        run.next_in(PERIOD);
     }
 }
 
@@ -55,34 +67,38 @@ impl Task {
             Kind::FixedRate => periodic(fixed_rate).map(Control::Task),
             Kind::FixedDelay => periodic(fixed_delay).map(Control::Task),
             Kind::Timer => handle.timer(|| ()).ok().map(Control::Timer),
+            Kind::SelfArming => handle.timer_with(arm_again).ok().map(Control::Timer),
+            Kind::Reserve => Some(Control::Reserve(handle.reserve())),
             Kind::Sleep => Some(Control::Sleep(handle.sleep_until(deadline))),
             Kind::Interval => Some(Control::Interval(handle.interval(fixed_rate))),
         })?;
         let mut task = Task {
             control,
+            group: None,
             deadline,
             earliest_deadline: deadline,
         };
         match task.control {
             Control::Task(_) => {}
-            Control::Timer(_) => task.move_to(deadline, probe, steps),
-            Control::Sleep(_) | Control::Interval(_) => task.query(probe, steps),
+            Control::Timer(ref timer) => assert!(steps.take("arm", || timer.arm_at(deadline))),
+            _ => task.query(probe, steps),
         }
         Some(task)
     }
 
-    /// An `Interval` cannot be moved, and is only polled.
+    /// An `Interval` or a `Reserve` cannot be moved, and is only polled.
     pub fn move_to(&mut self, deadline: Instant, probe: &Probe, steps: &mut Steps) {
         self.deadline = deadline;
         self.earliest_deadline = self.earliest_deadline.min(deadline);
         match &mut self.control {
             Control::Task(task) => _ = steps.take("reschedule", || task.reschedule_at(deadline)),
-            Control::Timer(timer) => assert!(steps.take("arm", || timer.arm_at(deadline))),
+            // It is refused once its group has ended.
+            Control::Timer(timer) => _ = steps.take("arm", || timer.arm_at(deadline)),
             Control::Sleep(sleep) => {
                 steps.take("reset", || sleep.reset(deadline));
                 self.query(probe, steps);
             }
-            Control::Interval(_) => self.query(probe, steps),
+            _ => self.query(probe, steps),
         }
     }
 
@@ -103,6 +119,13 @@ impl Task {
             Control::Interval(interval) => {
                 _ = probe.poll(&mut poll_fn(|cx| interval.poll_tick(cx)))
             }
+            Control::Reserve(reserve) => {
+                if let Poll::Ready(room) = probe.poll(reserve) {
+                    let task = room.map(|room| room.schedule_at(self.deadline, || ()).unwrap());
+                    self.control = task.map_or(Control::Refused, Control::Task);
+                }
+            }
+            Control::Refused => {}
         });
     }
 
