@@ -1,5 +1,6 @@
 //! A one-thread `mio` echo server that closes idle connections. A `Driver` shares the event loop,
-//! and each connection has one `Timer`, pushed back whenever bytes arrive.
+//! and each connection has a `Group` for its tasks, which end when it does: an idle `Timer` that is
+//! pushed back whenever bytes arrive, and a periodic task that counts the time to be billed.
 //!
 //! 500 clients connect over loopback. Half keep talking and must stay connected; half say nothing
 //! and must be closed on time. Both ends are in this process, which therefore opens a little over
@@ -17,18 +18,21 @@ use std::time::{Duration, Instant};
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token, Waker};
-use tourbillon::{Driver, Scheduler, Timer};
+use tourbillon::{Driver, Group, Scheduler, Timer};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
+const BILL_EVERY: Duration = Duration::from_millis(250);
 /// A burst of timeouts is spread over several turns, so that it cannot starve the sockets.
-const TASKS_PER_TURN: usize = 64;
+const BUDGET: Duration = Duration::from_micros(500);
 
 const LISTENER: Token = Token(usize::MAX);
 const WAKER: Token = Token(usize::MAX - 1);
 
 /// What a task asks of the loop. Tasks are `Send + 'static`, so they cannot borrow the server.
+#[derive(Clone, Copy)]
 enum Command {
     CloseIdle(Token),
+    Bill(Token),
     Stop,
 }
 
@@ -36,6 +40,7 @@ enum Command {
 struct Totals {
     accepted: usize,
     closed_idle: usize,
+    billed: Duration,
     turns: usize,
 }
 
@@ -89,13 +94,18 @@ impl Server {
                 }
             }
 
-            self.driver.run_due(TASKS_PER_TURN);
+            self.driver.run_for(BUDGET);
             for command in self.inbox.try_iter() {
                 match command {
                     Command::CloseIdle(token) => {
                         self.connections.remove(&token);
                         self.totals.closed_idle += 1;
                     }
+                    Command::Bill(token) if self.connections.contains_key(&token) => {
+                        self.totals.billed += BILL_EVERY;
+                    }
+                    // It ran in the same turn in which its connection was closed.
+                    Command::Bill(_) => {}
                     Command::Stop => return Ok(self.totals),
                 }
             }
@@ -111,20 +121,26 @@ impl Server {
                 .registry()
                 .register(&mut stream, token, interest)?;
 
-            let commands = self.commands.clone();
-            let idle = self.driver.timer(move || {
-                let close = Command::CloseIdle(token);
-                commands.send(close).expect("the loop is running");
-            })?;
+            let tasks = self.driver.group();
+            let idle = tasks.timer(self.sender_of(Command::CloseIdle(token)))?;
+            let bill = self.sender_of(Command::Bill(token));
+            tasks.schedule_at_fixed_rate(BILL_EVERY, BILL_EVERY, bill)?;
             idle.arm(IDLE_TIMEOUT);
             let connection = Connection {
                 stream,
                 unsent: Vec::new(),
                 idle,
+                _tasks: tasks,
             };
             self.connections.insert(token, connection);
         }
         Ok(())
+    }
+
+    /// A task that gives the loop `command` each time that it runs.
+    fn sender_of(&self, command: Command) -> impl FnMut() + Send + use<> {
+        let commands = self.commands.clone();
+        move || commands.send(command).expect("the loop is running")
     }
 
     fn serve(&mut self, token: Token) {
@@ -132,7 +148,7 @@ impl Server {
             return;
         };
         if connection.echo().is_err() {
-            // Dropping the connection closes its socket and disarms its timer.
+            // Dropping the connection closes its socket and cancels the tasks of its group.
             self.connections.remove(&token);
         }
     }
@@ -142,6 +158,7 @@ struct Connection {
     stream: TcpStream,
     unsent: Vec<u8>,
     idle: Timer,
+    _tasks: Group,
 }
 
 impl Connection {
@@ -179,10 +196,11 @@ const TALK_FOR: Duration = Duration::from_secs(3);
 const TALK_EVERY: Duration = Duration::from_millis(100);
 /// Generous, because it includes waking 250 client threads on a machine that may be busy.
 const ALLOWED_LATENESS: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(10);
 
 fn connect(address: SocketAddr) -> io::Result<net::TcpStream> {
     let stream = net::TcpStream::connect(address)?;
-    stream.set_read_timeout(Some(Duration::from_secs(10)))?;
+    stream.set_read_timeout(Some(PATIENCE))?;
     Ok(stream)
 }
 
@@ -228,7 +246,7 @@ fn join<T>(thread: JoinHandle<T>) -> T {
 fn main() -> Result<(), Box<dyn Error>> {
     let server = Server::bind((Ipv4Addr::LOCALHOST, 0).into())?;
     let address = server.listener.local_addr()?;
-    let (handle, commands) = (server.driver.handle(), server.commands.clone());
+    let (handle, stop) = (server.driver.handle(), server.sender_of(Command::Stop));
     let serving = thread::spawn(move || server.run());
 
     let (mut silent, mut busy) = (Vec::new(), Vec::new());
@@ -239,8 +257,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut silences: Vec<Duration> = silent.into_iter().map(join).collect();
     let echoes: u64 = busy.into_iter().map(join).sum();
 
+    // Nobody holds the periodic tasks' handles: only the groups can have ended them.
+    let hung_up = Instant::now();
+    while handle.metrics().pending > 0 {
+        assert!(hung_up.elapsed() < PATIENCE, "left: {:?}", handle.tasks());
+        thread::sleep(TALK_EVERY);
+    }
+
     // Any thread may submit a task, and the driver wakes the loop to run it.
-    handle.execute(move || commands.send(Command::Stop).expect("the loop is running"))?;
+    handle.execute(stop)?;
     let totals = join(serving)?;
 
     silences.sort_unstable();
@@ -253,6 +278,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         "{} closed as idle after {shortest:.4?} to {longest:.4?}; the timeout is {IDLE_TIMEOUT:?}",
         totals.closed_idle
     );
+    println!("{:?} of connection time billed", totals.billed);
+    assert!(totals.billed >= TALK_FOR * CLIENTS_OF_EACH_KIND as u32);
     assert_eq!(totals.accepted, 2 * CLIENTS_OF_EACH_KIND);
     assert_eq!(totals.closed_idle, CLIENTS_OF_EACH_KIND);
     assert!(shortest >= IDLE_TIMEOUT, "closed early");
