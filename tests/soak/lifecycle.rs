@@ -66,6 +66,7 @@ fn random_limit(rng: &mut Rng) -> Option<Limit> {
 fn random_builder(limit: Option<Limit>, rng: &mut Rng) -> Builder {
     let mut builder = Scheduler::builder()
         .workers(rng.usize(1..=4))
+        .high_priority_workers(rng.usize(..=1))
         .lazy_start(rng.bool())
         .run_delayed_after_shutdown(rng.bool())
         .run_periodic_after_shutdown(rng.bool())
@@ -75,6 +76,9 @@ fn random_builder(limit: Option<Limit>, rng: &mut Rng) -> Builder {
     }
     if rng.bool() {
         builder = builder.keep_alive(delay::brief(rng));
+    }
+    if rng.bool() {
+        builder = builder.on_stall(delay::brief(rng), |_| ());
     }
     match rng.u8(..8) {
         0 => builder.spin(Duration::from_micros(20)),
@@ -112,7 +116,7 @@ fn end(scheduler: Scheduler, client: &mut Client) -> Option<Scheduler> {
     still_owned
 }
 
-fn run_or_drop(returned: Vec<Unstarted>, rng: &mut Rng) {
+pub fn run_or_drop(returned: Vec<Unstarted>, rng: &mut Rng) {
     assert!(returned.is_sorted_by_key(Unstarted::deadline));
     returned
         .into_iter()

@@ -1,5 +1,5 @@
 //! Every operation at once, from more threads than cores, on a long-lived `Scheduler`, a long-lived
-//! `Driver` and a succession of short-lived schedulers.
+//! `Driver` and a succession of short-lived schedulers and groups.
 //!
 //! Each task must have exactly one ending, drop its closure once, and be neither early nor stuck.
 //! The run is cut into laps. After each, every task has been audited and the heap must be back where
@@ -15,6 +15,7 @@ mod support;
 
 mod cancelling;
 mod crew;
+mod groups;
 mod lifecycle;
 mod stage;
 mod waiting;
@@ -31,7 +32,7 @@ use stage::{Hooks, Stage};
 use support::heap::{self, MIB};
 use support::load::client::{Board, Client};
 use support::load::counts::Counts;
-use support::load::witness;
+use support::load::{delay, witness};
 use support::{EventLoop, PATIENCE, cores, setting, wait_until, wait_until_idle};
 
 const FEWEST_LAPS: u32 = 4;
@@ -43,6 +44,9 @@ const WINDOW: usize = 512;
 /// Small, so that `run_due` often leaves due tasks behind.
 const RUNS_A_TURN: usize = 16;
 
+/// Far fewer than there are, so that tasks come both from the reserve and from the allocator.
+const PREALLOCATED: usize = 256;
+
 #[test]
 fn soak() {
     let seed = setting("TOURBILLON_SOAK_SEED").unwrap_or_else(|| fastrand::u64(..));
@@ -53,13 +57,19 @@ fn soak() {
     let [pool_hooks, driver_hooks] = <[Arc<Hooks>; 2]>::default();
     let builder = Scheduler::builder()
         .workers(2)
+        .high_priority_workers(1)
+        .preallocate(if seed % 2 == 0 { 0 } else { PREALLOCATED })
         .keep_alive(Duration::from_millis(1));
     let scheduler = pool_hooks.install(builder).build().unwrap();
     let mut event_loop = EventLoop::build(driver_hooks.install(Scheduler::builder()));
     let driver = event_loop.driver.handle();
     let driver_thread = thread::spawn(move || {
+        let mut rng = Rng::with_seed(seed);
         while !event_loop.driver.is_terminated() {
-            event_loop.turn(RUNS_A_TURN);
+            match rng.bool() {
+                true => event_loop.turn(RUNS_A_TURN),
+                false => event_loop.turn_for(delay::brief(&mut rng)),
+            }
         }
     });
     let stage = Stage::new(scheduler.handle(), driver.clone());
@@ -138,7 +148,8 @@ fn hire(stage: &Arc<Stage>, mut rng: Rng) -> [Crew; 2] {
     let [mixed, batch] = &mut crews;
     add(mixed, submitters(), "submitter", submit_or_interfere);
     add(mixed, 4, "waiter", waiting::wait_for_something);
-    add(mixed, stage::SHORT_LIVED, "owner", lifecycle::live_and_end);
+    add(mixed, 2, "owner", lifecycle::live_and_end);
+    add(mixed, 2, "group owner", groups::live_and_end);
     add(
         batch,
         cancelling::threads(),
@@ -152,7 +163,8 @@ fn submit_or_interfere(client: &mut Client, stage: &Stage) {
     let target = stage.pick(&mut client.rng);
     match client.rng.u16(..1024) {
         0 => stage::resize(&target, client),
-        1..8 => stage::check_capacity(&target),
+        1 => stage::check_tasks(&target, client),
+        2..8 => stage::check_capacity(&target),
         8..32 => client.interfere(),
         // A far task would hold up the graceful shutdown of a short-lived scheduler.
         32..128 => {

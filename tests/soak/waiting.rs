@@ -1,16 +1,17 @@
-//! The operations that wait: futures, `invoke_*`, and periodic tasks and timers followed run by run.
+//! The operations that wait: futures, `invoke_*`, permits, and periodic tasks and timers followed run by run.
 //!
 //! A lost wake-up hangs the thread, which the crew reports at the end of the lap.
 
 use std::future;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use futures_executor::block_on;
-use tourbillon::{InvokeAnyError, JoinError, Repeat, RunContext, TimeoutError};
+use tourbillon::{InvokeAnyError, JoinError, RejectReason, Repeat, RunContext, TimeoutError};
 
-use crate::stage::Stage;
+use crate::stage::{MAX_LATENESS, PERISHABLE, Stage};
 use crate::support::load::client::Client;
 use crate::support::load::delay;
 use crate::support::load::target::Target;
@@ -19,7 +20,7 @@ use crate::support::{HOUR, PATIENCE, poll_once};
 
 type Operation = fn(&Target, &mut Rng);
 
-const OPERATIONS: [(&str, Operation); 8] = [
+const OPERATIONS: [(&str, Operation); 11] = [
     ("waits on sleeps", sleeps),
     ("waits on a timeout", timeout),
     ("waits on an interval", interval),
@@ -28,6 +29,9 @@ const OPERATIONS: [(&str, Operation); 8] = [
     ("waits on invoke_any", invoke_any),
     ("waits on a periodic task", periodic_runs),
     ("waits on a timer", timer_runs),
+    ("waits on a timer that arms itself", self_arming_runs),
+    ("waits on tasks that may expire", perishable_tasks),
+    ("waits for room", permits),
 ];
 
 pub fn wait_for_something(client: &mut Client, stage: &Stage) {
@@ -231,4 +235,76 @@ fn timer_runs(target: &Target, rng: &mut Rng) {
         starts.try_recv().is_err(),
         "the timer ran without being armed"
     );
+}
+
+fn self_arming_runs(target: &Target, rng: &mut Rng) {
+    let ((mut body, starts), pause) = (reporter(), delay::brief(rng));
+    let timer = target.handle.timer_with(move |run| {
+        body();
+        if run.index() < 2 {
+            run.next_in(pause);
+        }
+    });
+    let Some(timer) = target.accepted(timer) else {
+        return;
+    };
+    let first = Instant::now();
+    let went_on =
+        timer.arm_at(first) && (0..3).all(|run| runs_after(first + run * pause, &starts, target));
+    assert!(went_on || target.handle.is_shutdown());
+    assert_eq!(timer.deadline().filter(|_| went_on), None);
+}
+
+/// The hooks check that none of these starts too late.
+fn perishable_tasks(target: &Target, rng: &mut Rng) {
+    let handle = (target.handle.named(PERISHABLE)).with_max_lateness(MAX_LATENESS);
+    let ticker = handle.schedule_at_fixed_rate(Duration::ZERO, MAX_LATENESS, reporter().0);
+    let _ticker = target.accepted(ticker).map(|task| task.cancel_on_drop());
+    let tasks = Vec::from_iter((0..8).filter_map(|_| {
+        let ((witness, record), deadline) = (Witness::new(), Instant::now() + delay::brief(rng));
+        let task = target.accepted(handle.schedule_at(deadline, move || witness.run()))?;
+        Some((task, record, deadline))
+    }));
+    for (task, record, deadline) in tasks {
+        let outcome = task.join();
+        match &outcome {
+            Ok(_) => {}
+            Err(error) if error.is_expired() => assert_reached(deadline + MAX_LATENESS),
+            Err(error) => assert_excused(target, error),
+        }
+        record.audit(0);
+        assert_eq!(record.runs(), outcome.is_ok().into());
+    }
+}
+
+/// Feeds tasks through a narrow group, past waiters that give up.
+fn permits(target: &Target, rng: &mut Rng) {
+    let capacity = rng.usize(1..=2);
+    let group = target.handle.group_with_capacity(capacity);
+    let assert_shut_down =
+        |reason| assert!(reason == RejectReason::Shutdown && group.is_shutdown());
+    let mut tasks = Vec::new();
+    for _ in 0..6 {
+        let mut quitter = group.reserve();
+        drop(poll_once(&mut quitter));
+        let mut reserve = group.reserve();
+        let early = poll_once(&mut reserve);
+        drop(quitter);
+        let room = match early {
+            Poll::Ready(room) => room,
+            Poll::Pending if rng.bool() => block_on(reserve),
+            Poll::Pending => {
+                drop(reserve);
+                group.reserve_blocking(PATIENCE)
+            }
+        };
+        assert!(group.metrics().pending <= capacity);
+        let (witness, _) = Witness::new();
+        let task =
+            room.and_then(|room| Ok(room.schedule(delay::brief(rng), move || witness.run())?));
+        tasks.extend(task.map_err(assert_shut_down));
+    }
+    for error in tasks.into_iter().filter_map(|task| task.join().err()) {
+        assert_excused(target, &error);
+    }
 }

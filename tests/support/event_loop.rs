@@ -1,7 +1,7 @@
 //! The least that an application does with a `Driver`.
 
 use std::sync::mpsc::{self, Receiver};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tourbillon::{Builder, Driver};
 
@@ -48,11 +48,23 @@ impl EventLoop {
     /// Sleeps, and then runs up to `limit` tasks.
     #[track_caller]
     pub fn turn(&mut self, limit: usize) {
+        self.sleep();
+        self.driver.run_due(limit);
+    }
+
+    /// Sleeps, and then works for up to `budget`.
+    #[track_caller]
+    pub fn turn_for(&mut self, budget: Duration) {
+        self.sleep();
+        self.driver.run_for(budget);
+    }
+
+    #[track_caller]
+    fn sleep(&mut self) {
         let wake_at = self.driver.next_wake();
         let sleep = wake_at.map_or(NEVER, |at| at.saturating_duration_since(Instant::now()));
         let woken = self.wakes.recv_timeout(sleep.min(PATIENCE)).is_ok();
         assert!(woken || sleep < PATIENCE, "a wake-up was lost");
-        self.driver.run_due(limit);
     }
 
     /// Turns until `done` holds, and counts the turns.

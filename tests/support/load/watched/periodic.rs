@@ -13,6 +13,11 @@ use super::super::{planned_panic, wait_until};
 use super::Watched;
 use super::contested::{Contested, Ending};
 
+/// After this many runs a task slows down. One that is always due would starve the lower priorities,
+/// and so perhaps a task that its owner audits before it cancels this one.
+const BUSY_RUNS: u64 = 100;
+const IDLE_PERIOD: Duration = Duration::from_millis(10);
+
 /// What a periodic task does on the last run that the test waits for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum LastRun {
@@ -53,7 +58,9 @@ impl Periodic {
             witness.expect(run.deadline() <= Instant::now() && run.index() == runs);
             witness.expect(witness.run() == runs);
             runs += 1;
-            if let Some(delay) = detour {
+            if runs > BUSY_RUNS {
+                run.next_in(IDLE_PERIOD);
+            } else if let Some(delay) = detour {
                 run.next_in(delay);
             }
             match last_run {
