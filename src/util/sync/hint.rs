@@ -17,6 +17,10 @@ macro_rules! hint {
         impl $name {
             #[inline]
             pub(crate) fn get(&self) -> $number {
+                #[cfg(tourbillon_loom)]
+                if super::are_hints_fresh() {
+                    return self.0.fetch_or(0, Relaxed);
+                }
                 self.0.load(Relaxed)
             }
 

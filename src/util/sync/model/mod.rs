@@ -27,6 +27,7 @@ compile_error!("without `--cfg crossbeam_loom` loom cannot see the epochs: run `
 /// Forgets the last execution of a model. Each one calls this first.
 pub fn begin_execution() {
     RESIDENT_CHUNKS.set(None);
+    ARE_HINTS_FRESH.set(false);
     time::reset();
     canary::empty_graveyard();
 }
@@ -37,11 +38,22 @@ pub(crate) const fn scaled(_real: usize, modelled: usize) -> usize {
 
 std::thread_local! {
     static RESIDENT_CHUNKS: Cell<Option<usize>> = const { Cell::new(None) };
+    static ARE_HINTS_FRESH: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Makes the wheels of this execution keep no chunk for good, so that all go through the epochs.
 pub fn free_every_chunk() {
     RESIDENT_CHUNKS.set(Some(0));
+}
+
+/// Makes each read of a hint in this execution find the newest value. A thread can still be
+/// preempted on either side of it, and so act on one that is out of date.
+pub fn keep_hints_fresh() {
+    ARE_HINTS_FRESH.set(true);
+}
+
+pub(crate) fn are_hints_fresh() -> bool {
+    ARE_HINTS_FRESH.get()
 }
 
 pub(crate) fn resident_chunks(usual: usize) -> usize {

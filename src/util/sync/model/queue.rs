@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use loom::sync::atomic::{AtomicBool, AtomicUsize};
 
-/// Stands in for `SegQueue`, which loom cannot see into. It orders each item's push before its pop
-/// and nothing else, so a pop may miss a push that it is not ordered after.
+/// Stands in for `SegQueue`, which loom cannot see into. It orders each item's push before its pop,
+/// and before a `len` that counts it. So a pop may miss a push that it is not ordered after.
 pub(crate) struct SegQueue<T> {
     pushed: AtomicUsize,
     popped: AtomicUsize,
@@ -33,7 +33,7 @@ impl<T> SegQueue<T> {
     pub(crate) fn push(&self, item: T) {
         let flag = self.flags_used.fetch_add(1, Relaxed);
         self.flags[flag].store(true, Release);
-        self.pushed.fetch_add(1, Relaxed);
+        self.pushed.fetch_add(1, Release);
         self.items.lock().unwrap().push_back((flag, item));
     }
 
@@ -47,7 +47,7 @@ impl<T> SegQueue<T> {
 
     pub(crate) fn len(&self) -> usize {
         let popped = self.popped.load(Relaxed);
-        self.pushed.load(Relaxed).saturating_sub(popped)
+        self.pushed.load(Acquire).saturating_sub(popped)
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -20,7 +20,8 @@ std::thread_local! {
     static ELAPSED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
     /// Tells loom that reading the clock and moving it do not commute. It orders nothing.
     static TICKS: RefCell<Option<Rc<AtomicBool>>> = const { RefCell::new(None) };
-    static BEDS: RefCell<Vec<Bed>> = const { RefCell::new(Vec::new()) };
+    /// The timed waits, each with its limit.
+    static BEDS: RefCell<Vec<(Bed, Instant)>> = const { RefCell::new(Vec::new()) };
 }
 
 pub(super) fn reset() {
@@ -39,7 +40,11 @@ fn ticks() -> Rc<AtomicBool> {
 pub fn advance_clock(by: Duration) {
     ticks().store(true, Relaxed);
     ELAPSED.set(ELAPSED.get() + by);
-    BEDS.with_borrow(Clone::clone).iter().for_each(wake_all);
+    for (bed, until) in BEDS.with_borrow(Clone::clone) {
+        if until <= untracked_now() {
+            wake_all(&bed);
+        }
+    }
 }
 
 pub(crate) fn now() -> Instant {
@@ -59,18 +64,16 @@ fn wake_all(bed: &Bed) {
 /// Sleeps until `awake` or `until`. Unlike a real wait it never returns for nothing, so a lost
 /// wake-up shows as a deadlock.
 fn sleep(bed: &Bed, until: Option<Instant>, awake: impl Fn() -> bool) {
-    if until.is_some() {
-        BEDS.with_borrow_mut(|beds| beds.push(bed.clone()));
+    if let Some(until) = until {
+        BEDS.with_borrow_mut(|beds| beds.push((bed.clone(), until)));
     }
     let mut guard = bed.0.lock().unwrap();
     while !awake() && until.is_none_or(|until| now() < until) {
         guard = bed.1.wait(guard).unwrap();
     }
-    if until.is_some() {
-        BEDS.with_borrow_mut(|beds| {
-            let own = beds.iter().position(|other| Bed::ptr_eq(bed, other));
-            own.map(|index| beds.swap_remove(index))
-        });
+    if let Some(until) = until {
+        let is_own = |(other, limit): &(Bed, Instant)| Bed::ptr_eq(bed, other) && *limit == until;
+        BEDS.with_borrow_mut(|beds| beds.iter().position(is_own).map(|at| beds.swap_remove(at)));
     }
 }
 
