@@ -1,4 +1,4 @@
-//! Cancelling a one-shot against everything else that can hold its ticket.
+//! Cancelling a one-shot against everything else that can hold its entry.
 
 use tourbillon::{Builder, TaskStatus};
 
@@ -38,20 +38,6 @@ fn cancel_against_firing() {
 }
 
 #[test]
-fn cancel_against_its_chunk_being_freed() {
-    check(|| {
-        let (mut sim, start) = about_to_free();
-        let task = at(&sim, start + ns(5));
-        let (cancelled, ran) = race(move || task.cancel(), || jump(&mut sim, start + ns(5)));
-        assert_eq!(usize::from(cancelled) + ran, 1);
-        // The cancel may have left its slot pointing to the chunk. This deadline has the same slot.
-        sim.advance_to(start + ns(12));
-        at(&sim, start + ns(21));
-        assert_eq!(sim.advance_to(start + ns(21)), 1);
-    });
-}
-
-#[test]
 fn cancel_against_a_cascade() {
     cancel_during_jump(26, 17);
 }
@@ -62,7 +48,7 @@ fn cancel_against_a_start_from_the_queue() {
 }
 
 #[test]
-fn cancel_against_a_compaction() {
+fn cancel_against_repacking() {
     check(|| {
         let (mut sim, start) = simulation(Builder::new());
         let deadline = start + ns(26);
@@ -77,20 +63,20 @@ fn cancel_against_a_compaction() {
 
 /// If either hole went uncounted, the empty chunk would be kept until its deadline.
 #[test]
-fn two_cancels_from_another_shard_ask_for_a_compaction() {
+fn two_cancels_from_another_shard_ask_for_repacking() {
     check(|| {
-        let (driver, bell, start) = driver();
+        let (driver, wakes, start) = driver();
         // Threads take the two shards in turn: this one, the submitter, and the other canceller.
         assert!(driver.schedule(ns(9), || ()).is_ok());
         let (handle, deadline) = (driver.handle(), start + ns(26));
         let submitter = spawn(move || [(); 2].map(|()| at(&handle, deadline)));
         let [first, second] = submitter.join().unwrap();
-        let rings = bell.rings();
+        let before = wakes.get();
         assert_eq!(
             race(move || first.cancel(), || second.cancel()),
             (true, true)
         );
-        assert_eq!(bell.rings(), rings + 1);
+        assert_eq!(wakes.get(), before + 1);
     });
 }
 
@@ -105,5 +91,24 @@ fn cancel_against_another_cancel() {
         assert!(first != second);
         assert_eq!((task.status(), probe.drops()), (TaskStatus::Cancelled, 1));
         assert_eq!(sim.metrics().cancelled, 1);
+    });
+}
+
+#[test]
+fn cancel_against_expiry() {
+    check(|| {
+        let (mut sim, _) = simulation(Builder::new());
+        let probe = Probe::default();
+        let task = sim.with_max_lateness(ns(1)).submit(probe.task()).unwrap();
+        sim.stall(ns(2));
+        let control = task.control();
+        let (cancelled, ran) = race(move || control.cancel(), || sim.advance(ns(0)));
+        assert_eq!((ran, probe.runs(), probe.drops()), (0, 0, 1));
+        assert_eq!(task.join().unwrap_err().is_expired(), !cancelled);
+        let metrics = sim.metrics();
+        assert_eq!(
+            (metrics.pending, metrics.cancelled, metrics.expired),
+            (0, 1, u64::from(!cancelled))
+        );
     });
 }

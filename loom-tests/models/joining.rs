@@ -35,16 +35,27 @@ fn completion_against_a_joiner() {
 }
 
 #[test]
-fn cancel_against_two_waiters() {
+fn cancel_against_a_second_waiter() {
     check(|| {
-        let (sim, task, _) = due_task();
-        let (watcher, canceller) = (task.control(), task.control());
+        let (sim, mut task, _) = due_task();
+        let (watcher, first) = (task.control(), WakeCount::new());
+        assert!(first.poll(&mut task).is_pending());
+        let handle = sim.handle();
+        let wait = move || watcher.wait_timeout(Duration::MAX) && handle.metrics().cancelled == 1;
+        assert_eq!(race(wait, || task.cancel()), (true, true));
+        assert_eq!(first.get(), 1);
+    });
+}
+
+#[test]
+fn two_waiters_for_the_trailer() {
+    check(|| {
+        let (_sim, mut task, _) = due_task();
+        let (watcher, wakes) = (task.control(), WakeCount::new());
         let waiter = spawn(move || watcher.wait_timeout(Duration::MAX));
-        let join = || {
-            assert!(task.join().is_err() && sim.metrics().cancelled == 1);
-            waiter.join().unwrap()
-        };
-        assert_eq!(race(move || canceller.cancel(), join), (true, true));
+        assert!(wakes.poll(&mut task).is_pending());
+        assert!(task.cancel() && waiter.join().unwrap());
+        assert_eq!(wakes.get(), 1);
     });
 }
 
@@ -52,9 +63,9 @@ fn cancel_against_two_waiters() {
 fn completion_against_a_waker_being_set() {
     check(|| {
         let (mut sim, mut task, _) = due_task();
-        let bell = Bell::new();
-        let (_sim, poll) = race(move || (sim.step(), sim), || bell.poll(&mut task));
-        assert!(poll.is_ready() || bell.rings() == 1);
+        let wakes = WakeCount::new();
+        let (_sim, poll) = race(move || (sim.step(), sim), || wakes.poll(&mut task));
+        assert!(poll.is_ready() || wakes.get() == 1);
     });
 }
 
@@ -62,11 +73,11 @@ fn completion_against_a_waker_being_set() {
 fn completion_against_a_waker_being_replaced() {
     check(|| {
         let (mut sim, mut task, _) = due_task();
-        let bell = Bell::new();
-        assert!(Bell::new().poll(&mut task).is_pending());
-        match race(move || (sim.step(), sim), || bell.poll(&mut task)).1 {
+        let wakes = WakeCount::new();
+        assert!(WakeCount::new().poll(&mut task).is_pending());
+        match race(move || (sim.step(), sim), || wakes.poll(&mut task)).1 {
             Poll::Ready(result) => result.unwrap().touch(),
-            Poll::Pending => assert_eq!(bell.rings(), 1),
+            Poll::Pending => assert_eq!(wakes.get(), 1),
         }
     });
 }

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use tourbillon::model::advance_clock;
 use tourbillon::{Builder, Simulation, TaskHandle};
 
 use crate::support::*;
@@ -18,10 +19,6 @@ fn move_during_jump(from: u64, to: u64, clock: u64) {
         let (mut sim, start) = simulation(Builder::new());
         let [from, to, clock] = [from, to, clock].map(|time| start + ns(time));
         let task = stamped(&sim, from);
-        // A cascade is booked already, and so is a firing.
-        if clock < from.min(start + ns(16)) {
-            book_turn(&sim, clock);
-        }
         let control = task.control();
         let (moved, _) = race(move || control.reschedule_at(to), || jump(&mut sim, clock));
         sim.advance_to(to);
@@ -40,29 +37,48 @@ fn later_against_firing() {
 }
 
 #[test]
-fn earlier_against_firing() {
-    move_during_jump(6, 5, 6);
+fn earlier_against_a_start_from_the_queue() {
+    check(|| {
+        let (mut sim, start) = simulation(Builder::new());
+        let task = at(&sim, start + ns(6));
+        sim.stall(ns(6));
+        let earlier = move || task.reschedule_at(start + ns(5));
+        let (_, ran) = race(earlier, || sim.advance(ns(0)));
+        assert_eq!((ran, sim.metrics().queued, sim.advance(ns(1))), (1, 0, 0));
+    });
+}
+
+/// Moves a task `from` one deadline `to` another while a poll at `now` takes its slot.
+fn earlier_against_a_poll(from: u64, to: u64, now: u64) {
+    check_with_fresh_hints(move || {
+        let (driver, _, start) = driver();
+        let (task, to) = (driver.schedule(ns(from), || ()).unwrap(), start + ns(to));
+        advance_clock(ns(now));
+        let (mut driver, moved) = race_a_poll(driver, |_| task.reschedule_at(to));
+        assert!(moved);
+        assert_eq!(run_at(&mut driver, to), 1);
+    });
 }
 
 #[test]
-fn earlier_against_joining_the_batch() {
-    move_during_jump(7, 6, 4);
+fn earlier_against_becoming_an_expiring_entry() {
+    earlier_against_a_poll(7, 6, 4);
 }
 
 #[test]
 fn earlier_against_a_cascade() {
-    move_during_jump(45, 22, 17);
+    earlier_against_a_poll(45, 22, 17);
 }
 
-/// A neighbour marks the slot first, so the hand has only its own fence.
+/// A neighbour occupies the slot first, so the driver changes neither its bit nor its bound.
 #[test]
-fn earlier_against_a_cascade_into_a_marked_slot() {
-    check(|| {
+fn earlier_against_a_cascade_into_an_occupied_slot() {
+    check_with_fresh_hints(|| {
         let (mut sim, start) = simulation(Builder::new());
         let [_, task] = [(); 2].map(|()| stamped(&sim, start + ns(45)));
         let control = task.control();
         let earlier = move || control.reschedule_at(start + ns(22));
-        assert!(race(earlier, || jump(&mut sim, start + ns(17))).0);
+        assert!(race(earlier, || sim.stall(ns(17))).0);
         assert_eq!(sim.advance_to(start + ns(22)), 1);
     });
 }

@@ -4,13 +4,16 @@
 //! scene along one schedule, explores the race, and cleans up along one schedule again.
 
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
+use loom::sync::atomic::fence;
 use loom::sync::mpsc;
 use tourbillon::model::advance_clock;
-use tourbillon::{Builder, Scheduler, Sleep};
+use tourbillon::{Builder, Priority, Scheduler, Sleep, ThreadSpec};
 
 use crate::support::*;
 
@@ -25,13 +28,71 @@ fn check_pool(builder: fn(Builder) -> Builder, model: fn(&Scheduler)) {
     });
 }
 
-/// Lets every other thread run until it sleeps.
+/// The same with the timer thread held back until the end, for a race that is among the workers.
+/// `model` also gets a channel that each worker sends on when it exits.
+fn check_workers(workers: usize, model: fn(&Scheduler, &mpsc::Receiver<()>)) {
+    check(move || {
+        loom::stop_exploring();
+        let ((hold, release), (exit, exited)) = (gate(), mpsc::channel());
+        let parts = Mutex::new((Some(hold), exit));
+        let factory = move |spec: ThreadSpec| {
+            let (hold, exit) = &mut *parts.lock().unwrap();
+            let (hold, exit) = (
+                hold.take_if(|_| spec.worker_index().is_none()),
+                exit.clone(),
+            );
+            Ok(spawn(move || match hold {
+                Some(hold) => {
+                    hold();
+                    spec.run();
+                }
+                None => {
+                    spec.run();
+                    exit.send(()).unwrap();
+                }
+            }))
+        };
+        let builder = Builder::new().workers(workers).thread_factory(factory);
+        let scheduler = builder.build().unwrap();
+        settle();
+        model(&scheduler, &exited);
+        loom::stop_exploring();
+        release();
+        drop(scheduler);
+        // Loom counts a message that is never received as a leak.
+        while exited.try_recv().is_ok() {}
+    });
+}
+
+/// Lets every other thread run until it sleeps. Loom then prefers the next one that is woken to this.
 fn settle() {
     (0..4).for_each(|_| loom::thread::yield_now());
 }
 
+/// Also shows this thread, and any that it goes on to wake, what the others did before they fenced.
+fn settle_and_catch_up() {
+    settle();
+    fence(SeqCst);
+}
+
 fn begin() {
     settle();
+    loom::explore();
+}
+
+/// Explores `race` until every other thread sleeps, and then verifies `outcome`.
+fn explore_then(race: impl FnOnce(), outcome: impl FnOnce()) {
+    begin();
+    race();
+    settle();
+    verify(outcome);
+}
+
+/// Lets the other threads go to sleep and then checks `outcome`, all along one schedule.
+fn verify(outcome: impl FnOnce()) {
+    loom::stop_exploring();
+    settle();
+    outcome();
     loom::explore();
 }
 
@@ -44,9 +105,21 @@ fn gate() -> (impl FnOnce() + Send, impl FnOnce() + Send) {
     )
 }
 
+/// The same, with a closure between them that blocks until the task has started.
+fn slow_task() -> (impl FnOnce() + Send, impl FnOnce(), impl FnOnce()) {
+    let [(wait_for_start, start), (block, unblock)] = [gate(), gate()];
+    let task = move || {
+        start();
+        block();
+    };
+    (task, wait_for_start, unblock)
+}
+
 fn run_a_task(scheduler: &Scheduler) {
+    let (wait, open) = gate();
     begin();
-    scheduler.submit(|| ()).unwrap().join().unwrap();
+    scheduler.execute(open).unwrap();
+    wait();
 }
 
 /// The submission starts the worker, which finds nothing unless the push is quicker.
@@ -57,10 +130,37 @@ fn a_push_against_the_worker_going_to_sleep() {
 
 #[test]
 fn a_push_against_the_last_worker_retiring() {
-    check_pool(
-        |builder| builder.lazy_start(true).keep_alive(Duration::ZERO),
-        run_a_task,
-    );
+    check(|| {
+        loom::stop_exploring();
+        let (workers, has_pushed) = (AtomicUsize::new(0), Arc::new(AtomicBool::new(false)));
+        let seen = has_pushed.clone();
+        let factory = move |spec: ThreadSpec| {
+            let is_second = spec.worker_index().is_some() && workers.fetch_add(1, SeqCst) == 1;
+            if is_second {
+                // The race has been settled, and the rest follows one schedule.
+                loom::skip_branch();
+            }
+            let has_pushed = seen.clone();
+            Ok(spawn(move || {
+                // Loom has no room for the third worker that would be needed if this one retired.
+                while is_second && !has_pushed.load(SeqCst) {
+                    loom::thread::yield_now();
+                }
+                spec.run();
+            }))
+        };
+        let builder = Builder::new().workers(1).lazy_start(true);
+        let builder = builder.keep_alive(Duration::ZERO).thread_factory(factory);
+        let scheduler = builder.build().unwrap();
+        let [(block, unblock), (wait, open)] = [gate(), gate()];
+        scheduler.execute(block).unwrap();
+        begin();
+        unblock();
+        scheduler.execute(open).unwrap();
+        has_pushed.store(true, SeqCst);
+        wait();
+        loom::stop_exploring();
+    });
 }
 
 /// The timer thread finds a task and no idle worker, just as the one that was started for it begins.
@@ -78,38 +178,19 @@ fn a_starting_worker_against_a_second_being_started() {
 /// The second push wakes nobody if the first worker is still searching, so that worker must.
 #[test]
 fn a_push_against_a_searcher_starting_a_slow_task() {
-    check_pool(
-        |builder| builder.workers(2),
-        |scheduler| {
-            let (wait, open) = gate();
-            begin();
-            scheduler.execute(wait).unwrap();
-            scheduler.submit(open).unwrap().join().unwrap();
-        },
-    );
+    check_workers(2, |scheduler, _| {
+        let [(block, unblock), (wait, open)] = [gate(), gate()];
+        begin();
+        scheduler.execute(block).unwrap();
+        scheduler.execute(open).unwrap();
+        wait();
+        unblock();
+    });
 }
 
 #[test]
 fn shrinking_against_a_worker_going_to_sleep() {
-    check(|| {
-        loom::stop_exploring();
-        let (exit, exited) = mpsc::channel();
-        let exit = std::sync::Mutex::new(exit);
-        let factory = move |spec: tourbillon::ThreadSpec| {
-            let exit = exit.lock().unwrap().clone();
-            let is_worker = spec.worker_index().is_some();
-            Ok(spawn(move || {
-                spec.run();
-                if is_worker {
-                    exit.send(()).unwrap();
-                }
-            }))
-        };
-        let scheduler = Builder::new()
-            .workers(2)
-            .thread_factory(factory)
-            .build()
-            .unwrap();
+    check_workers(2, |scheduler, exited| {
         let [(first, open_first), (second, open_second)] = [gate(), gate()];
         scheduler.execute(first).unwrap();
         scheduler.execute(second).unwrap();
@@ -117,14 +198,17 @@ fn shrinking_against_a_worker_going_to_sleep() {
         open_second();
         scheduler.set_workers(1).unwrap();
         exited.recv().unwrap();
-        loom::stop_exploring();
         open_first();
-        drop(scheduler);
-        exited.recv().unwrap();
     });
 }
 
-struct Opener(std::sync::Mutex<Option<Box<dyn FnOnce() + Send>>>);
+struct Opener(Mutex<Option<Box<dyn FnOnce() + Send>>>);
+
+impl Opener {
+    fn waker(open: impl FnOnce() + Send + 'static) -> Waker {
+        Arc::new(Self(Some(Box::new(open) as Box<_>).into())).into()
+    }
+}
 
 impl Wake for Opener {
     fn wake(self: Arc<Self>) {
@@ -136,7 +220,7 @@ impl Wake for Opener {
 /// Polls `sleep`, and returns a closure that blocks until it has been woken.
 fn wait_for(sleep: &mut Sleep) -> impl FnOnce() + use<> {
     let (wait, open) = gate();
-    let waker = Waker::from(Arc::new(Opener(Some(Box::new(open) as Box<_>).into())));
+    let waker = Opener::waker(open);
     assert!(
         Pin::new(sleep)
             .poll(&mut Context::from_waker(&waker))
@@ -146,7 +230,7 @@ fn wait_for(sleep: &mut Sleep) -> impl FnOnce() + use<> {
 }
 
 /// The only worker is blocked, so the timer thread is on its own. It is woken for a deadline that
-/// has been cancelled, and is planning its next sleep while the new timer is filed.
+/// has been cancelled, and is planning its next sleep while the new timer is inserted.
 #[test]
 fn a_timer_against_the_timer_thread_going_to_sleep() {
     check_pool(
@@ -172,10 +256,14 @@ fn the_watcher_against_the_timer_thread() {
     check_pool(
         |builder| builder,
         |scheduler| {
-            let task = at(scheduler, scheduler.now() + ns(2));
-            begin();
-            advance_clock(ns(3));
-            task.join().unwrap();
+            let (task, wait_for_start, unblock) = slow_task();
+            // So near that the timer thread sets its alarm for it.
+            scheduler.schedule(ns(1), task).unwrap();
+            settle_and_catch_up();
+            loom::explore();
+            advance_clock(ns(2));
+            wait_for_start();
+            unblock();
         },
     );
 }
@@ -201,24 +289,24 @@ fn the_timer_thread_against_the_clock() {
     );
 }
 
-/// A shutdown has each queued task in its hands for a moment, and the next must not overtake it.
+/// A shutdown has each queued task out of the queue for a moment, and the next must not overtake it.
 #[test]
 fn the_only_worker_against_a_shutdown_looking_through_the_queue() {
-    check_pool(
-        |builder| builder,
-        |scheduler| {
-            let ((block, unblock), probe) = (gate(), Probe::default());
-            scheduler.execute(block).unwrap();
-            scheduler.execute(probe.task()).unwrap();
-            let second = scheduler.submit(move || probe.runs()).unwrap();
-            begin();
+    check_workers(1, |scheduler, _| {
+        let [(block, unblock), (first, end_first)] = [gate(), gate()];
+        let probe = Probe::default();
+        scheduler.execute(block).unwrap();
+        scheduler.execute(first).unwrap();
+        scheduler.execute(probe.task()).unwrap();
+        let race = || {
             unblock();
             scheduler.shutdown();
-            loom::stop_exploring();
-            assert_eq!(second.join().unwrap(), 1);
-            loom::explore();
-        },
-    );
+        };
+        explore_then(race, || {
+            assert_eq!(probe.runs(), 0);
+            end_first();
+        });
+    });
 }
 
 #[test]
@@ -232,4 +320,120 @@ fn dropping_against_the_last_task() {
         drop(scheduler);
         assert_eq!((probe.runs(), probe.drops()), (1, 1));
     });
+}
+
+/// The timer thread wakes at 3 ns, and would leave the deadline of 9 ns to the watcher for good.
+#[test]
+fn the_alarm_being_set_against_the_watcher_starting_a_slow_task() {
+    check_pool(
+        |builder| builder,
+        |scheduler| {
+            let (task, wait_for_start, unblock) = slow_task();
+            request_poll(scheduler, scheduler.now() + ns(2));
+            let mut sleep = scheduler.sleep(ns(9));
+            let wait = wait_for(&mut sleep);
+            settle();
+            advance_clock(ns(2));
+            settle_and_catch_up();
+            advance_clock(ns(1));
+            loom::explore();
+            scheduler.execute(task).unwrap();
+            wait_for_start();
+            verify(|| {
+                advance_clock(ns(7));
+                wait();
+                unblock();
+            });
+        },
+    );
+}
+
+/// The worker tells nobody of the next run's deadline, and goes straight on to a slow task.
+#[test]
+fn the_alarm_being_set_against_a_worker_rearming_a_task() {
+    check_pool(
+        |builder| builder,
+        |scheduler| {
+            let [(first_run, end_first_run), (block, unblock)] = [gate(), gate()];
+            let mut first_run = Some(first_run);
+            let run = move || first_run.take().into_iter().for_each(|wait| wait());
+            scheduler.schedule_at_fixed_rate(ns(0), ns(5), run).unwrap();
+            scheduler.execute(block).unwrap();
+            let race = || {
+                end_first_run();
+                // It wakes the timer thread.
+                scheduler.schedule(ns(13), || ()).unwrap();
+            };
+            explore_then(race, || {
+                advance_clock(ns(6));
+                settle_and_catch_up();
+                assert_eq!(scheduler.metrics().queued, 1);
+                unblock();
+            });
+        },
+    );
+}
+
+/// The clock stops at the deadline, short of when the timer thread would stand in for a watcher.
+#[test]
+fn an_earlier_deadline_against_the_watcher_going_to_sleep() {
+    check_pool(
+        |builder| builder,
+        |scheduler| {
+            let [(block, unblock), (wait, open)] = [gate(), gate()];
+            scheduler.execute(block).unwrap();
+            let race = || {
+                unblock();
+                scheduler.schedule(ns(5), open).unwrap();
+            };
+            explore_then(race, || {
+                advance_clock(ns(5));
+                wait();
+            });
+        },
+    );
+}
+
+/// The timer thread looks for a stall of the first task just as the second begins.
+#[test]
+fn a_run_beginning_against_a_look_for_stalls() {
+    check(|| {
+        loom::stop_exploring();
+        let [(block, unblock), (wait, report)] = [gate(), gate()];
+        let report = Opener::waker(report);
+        let builder = Builder::new().on_stall(ns(2), move |_| report.wake_by_ref());
+        let scheduler = builder.workers(1).build().unwrap();
+        scheduler.submit(|| ()).unwrap().join().unwrap();
+        let race = || {
+            advance_clock(ns(2));
+            scheduler.execute(block).unwrap();
+        };
+        explore_then(race, || {
+            advance_clock(ns(2));
+            wait();
+            unblock();
+        });
+        loom::stop_exploring();
+    });
+}
+
+#[test]
+fn a_high_push_against_a_reserved_worker_going_to_sleep() {
+    check_pool(
+        |builder| builder.high_priority_workers(1),
+        |scheduler| {
+            let [(block, unblock), (first, end_first)] = [gate(), gate()];
+            let high = scheduler.with_priority(Priority::High);
+            scheduler.execute(block).unwrap();
+            settle();
+            high.execute(first).unwrap();
+            begin();
+            end_first();
+            let second = high.submit(|| ()).unwrap();
+            second.join().unwrap();
+            loom::stop_exploring();
+            unblock();
+            loom::explore();
+        },
+    );
 }

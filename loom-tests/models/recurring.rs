@@ -49,7 +49,7 @@ fn reschedule_against_rearming() {
     check(|| {
         let (mut sim, start) = simulation(Builder::new());
         let task = sim.schedule_at_fixed_rate(ns(0), ns(26), || ()).unwrap();
-        // It marks the next run's slot, so that filing there has only its own fence.
+        // It occupies the next run's slot, so inserting there changes neither its bit nor its bound.
         at(&sim, start + ns(26));
         let control = task.control();
         let (moved, _) = race(move || control.reschedule(ns(5)), || jump(&mut sim, start));

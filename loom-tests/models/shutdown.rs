@@ -7,18 +7,18 @@ use tourbillon::{Builder, Handle, TaskStatus};
 use crate::support::*;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Close {
+pub enum Close {
     KeepingDelayed,
     CancellingDelayed,
     Now,
 }
 
 impl Close {
-    fn builder(self) -> Builder {
+    pub fn builder(self) -> Builder {
         Builder::new().run_delayed_after_shutdown(self != Self::CancellingDelayed)
     }
 
-    fn call(self, handle: &Handle) {
+    pub fn call(self, handle: &Handle) {
         match self {
             Self::Now => drop(handle.shutdown_now()),
             _ => handle.shutdown(),
@@ -59,9 +59,9 @@ fn schedule_against_shutdown_now() {
     submit_against(Close::Now, 5, TaskStatus::Cancelled);
 }
 
-/// The slot has its mark already, so the filer writes nothing with `SeqCst`.
+/// The slot is occupied already, so filling the cell is the inserter's only `SeqCst` write.
 #[test]
-fn schedule_into_a_marked_slot_against_shutdown_now() {
+fn schedule_into_an_occupied_slot_against_shutdown_now() {
     check(|| {
         let (sim, start) = simulation(Builder::new());
         let (handle, deadline) = (sim.handle(), start + ns(5));
@@ -151,13 +151,13 @@ fn firing_against_shutdown_now() {
     });
 }
 
-/// The shutdown puts off the next turn for ever, and the clock must not follow it.
+/// The shutdown puts off the next poll for ever, and the clock must not follow it.
 #[test]
 fn advancing_against_shutdown_now() {
     check(|| {
         let (mut sim, start) = simulation(Builder::new());
         let (handle, end) = (sim.handle(), start + ns(2));
-        book_turn(&sim, end);
+        request_poll(&sim, end);
         race(move || handle.shutdown_now(), || sim.advance_to(end));
         assert_eq!(sim.now(), end);
     });

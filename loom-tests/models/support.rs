@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Once};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
-use std::{panic, thread};
+use std::{env, panic, thread};
 
 use loom::cell::UnsafeCell;
 use loom::sync::mpsc;
+use tourbillon::model::advance_clock;
 use tourbillon::{Builder, Driver, Handle, Simulation, TaskHandle};
 
 /// `LOOM_MAX_PREEMPTIONS` overrides it.
@@ -58,7 +59,9 @@ pub fn check(model: impl Fn() + Send + Sync + 'static) {
         loom.check(move || {
             executions.fetch_add(1, Relaxed);
             tourbillon::model::begin_execution();
-            model();
+            // Loom's first thread has too small a stack to build a scheduler on.
+            let model = model.clone();
+            spawn(move || model()).join().unwrap();
             assert!(!PANICKED.get(), "a panic was contained");
         });
         if !HAS_RACED.take() {
@@ -72,6 +75,18 @@ pub fn check(model: impl Fn() + Send + Sync + 'static) {
     // Past the test harness, which would show it only for a failure.
     let line = format!("{name}: {executions} interleavings, at most {bound} preemptions\n");
     io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+/// Like [`check`], for a model in which a thread inserts into a wheel that another is changing. Each
+/// hint that may be stale multiplies its interleavings, so none is, unless `LOOM_STALE_HINTS` is set.
+pub fn check_with_fresh_hints(model: impl Fn() + Send + Sync + 'static) {
+    let are_fresh = env::var_os("LOOM_STALE_HINTS").is_none();
+    check(move || {
+        if are_fresh {
+            tourbillon::model::keep_hints_fresh();
+        }
+        model();
+    });
 }
 
 pub fn spawn<T: Send + 'static>(
@@ -115,34 +130,46 @@ pub fn simulation(builder: Builder) -> (Simulation, Instant) {
     (sim, start)
 }
 
-/// A driver, the bell that its `wake` rings, and its time 0.
-pub fn driver() -> (Driver, Arc<Bell>, Instant) {
-    let bell = Bell::new();
-    let ring = bell.clone();
+/// A driver, the counter of its `wake` calls, and its time 0.
+pub fn driver() -> (Driver, Arc<WakeCount>, Instant) {
+    let wakes = WakeCount::new();
+    let waker = wakes.clone();
     let driver = Builder::new()
-        .build_driver(move || ring.wake_by_ref())
+        .build_driver(move || waker.wake_by_ref())
         .unwrap();
     let start = driver.now();
-    (driver, bell, start)
+    (driver, wakes, start)
 }
 
-/// A simulation that has retired two chunks. The next makes a generation, which it frees as soon as
-/// the epochs allow.
-pub fn about_to_free() -> (Simulation, Instant) {
-    let (mut sim, start) = simulation(Builder::new());
-    for _ in 0..2 {
-        assert!(at(&sim, start + ns(9)).cancel());
-        assert_eq!(sim.next_deadline(), None);
-    }
-    (sim, start)
+/// So many tasks take three chunks, which makes their slot crowded.
+pub const CROWD: usize = 5;
+
+/// A simulation with a crowd at 26 ns that is to be sorted at 2 ns, its time 0, and the last task.
+pub fn crowd() -> (Simulation, Instant, TaskHandle<()>) {
+    let (sim, start) = simulation(Builder::new());
+    let [.., last] = [(); CROWD].map(|()| sim.schedule(ns(26), || ()).unwrap());
+    (sim, start, last)
 }
 
-/// Makes the wheel turn at `time`, though nothing is due then.
-pub fn book_turn(handle: &Handle, time: Instant) {
+/// Has the wheel polled at `time`, though nothing is due then.
+pub fn request_poll(handle: &Handle, time: Instant) {
     assert!(at(handle, time).cancel());
 }
 
-/// Jumps to `time` with no turn of the wheel on the way, and returns the number of runs.
+/// Races `act` with one poll of the wheel, which takes and cascades slots but releases nothing.
+pub fn race_a_poll<T>(mut driver: Driver, act: impl FnOnce(&Handle) -> T) -> (Driver, T) {
+    let handle = driver.handle();
+    let ((_, driver), result) = race(move || (driver.next_wake(), driver), || act(&handle));
+    (driver, result)
+}
+
+/// Moves the clock to `time`, and returns how many tasks a loop then runs.
+pub fn run_at(driver: &mut Driver, time: Instant) -> usize {
+    advance_clock(time - driver.now());
+    driver.run_due(usize::MAX)
+}
+
+/// Jumps to `time` with no poll of the wheel on the way, and returns the number of runs.
 pub fn jump(sim: &mut Simulation, time: Instant) -> usize {
     sim.stall(time - sim.now());
     sim.advance(Duration::ZERO)
@@ -205,14 +232,14 @@ impl Probe {
 
 /// A waker that counts its calls, and orders nothing.
 #[derive(Default)]
-pub struct Bell(AtomicUsize);
+pub struct WakeCount(AtomicUsize);
 
-impl Bell {
+impl WakeCount {
     pub fn new() -> Arc<Self> {
         Arc::default()
     }
 
-    pub fn rings(&self) -> usize {
+    pub fn get(&self) -> usize {
         self.0.load(Relaxed)
     }
 
@@ -221,7 +248,7 @@ impl Bell {
     }
 }
 
-impl Wake for Bell {
+impl Wake for WakeCount {
     fn wake(self: Arc<Self>) {
         self.0.fetch_add(1, Relaxed);
     }

@@ -12,25 +12,25 @@ use crate::support::*;
 
 /// Races `next_wake` with `act`, which gives some task the deadline `due`.
 fn assert_no_oversleep(
-    (mut driver, bell): (Driver, Arc<Bell>),
+    (mut driver, wakes): (Driver, Arc<WakeCount>),
     due: Instant,
     act: impl FnOnce() + Send + 'static,
 ) {
-    let rings = bell.rings();
+    let before = wakes.get();
     let ((), told) = race(act, || driver.next_wake());
-    assert!(told.is_some_and(|time| time <= due) || bell.rings() > rings);
+    assert!(told.is_some_and(|time| time <= due) || wakes.get() > before);
     assert!(driver.next_wake().is_some_and(|time| time <= due));
     advance_clock(due - driver.now());
     assert_eq!(driver.run_due(1), 1);
 }
 
-/// Leaves `next_turn` early, so that a submitter which reads it too soon sees no need to ring.
+/// Leaves `next_poll` early, so that a submitter which reads it too soon sees no need to wake the loop.
 fn submit_against_next_wake(delay: u64) {
     check(move || {
-        let (driver, bell, start) = driver();
+        let (driver, wakes, start) = driver();
         assert!(driver.schedule(ns(1), || ()).unwrap().cancel());
         let (handle, due) = (driver.handle(), start + ns(delay));
-        assert_no_oversleep((driver, bell), due, move || drop(at(&handle, due)));
+        assert_no_oversleep((driver, wakes), due, move || drop(at(&handle, due)));
     });
 }
 
@@ -50,22 +50,24 @@ fn submit_against_the_loop_going_to_sleep() {
 }
 
 #[test]
-fn moving_a_batched_task_earlier_against_the_loop_going_to_sleep() {
+fn moving_an_expiring_task_earlier_against_the_loop_going_to_sleep() {
     check(|| {
-        let (mut driver, bell, start) = driver();
-        let task = driver.schedule(ns(11), || ()).unwrap();
+        let (mut driver, wakes, start) = driver();
+        // A crowd that is so near is sorted at once, which uses up a poll's budget.
+        let [task, ..] = [(); CROWD].map(|()| driver.schedule(ns(11), || ()).unwrap());
+        assert_eq!(driver.next_wake(), Some(start));
         assert_eq!(driver.next_wake(), Some(start + ns(11)));
         assert!(driver.schedule(ns(1), || ()).unwrap().cancel());
         let earlier = move || assert!(task.reschedule(ns(9)));
-        assert_no_oversleep((driver, bell), start + ns(9), earlier);
+        assert_no_oversleep((driver, wakes), start + ns(9), earlier);
     });
 }
 
-/// A submitter that finds the shutdown's plan early enough does not ring, so the shutdown must.
+/// A submitter that finds the shutdown's plan early enough does not wake the loop, so the shutdown must.
 #[test]
 fn schedule_against_a_shutdown_while_the_loop_sleeps() {
     check(|| {
-        let (mut driver, bell, _) = driver();
+        let (mut driver, wakes, _) = driver();
         assert_eq!(driver.next_wake(), None);
         let handle = driver.handle();
         race(
@@ -73,7 +75,7 @@ fn schedule_against_a_shutdown_while_the_loop_sleeps() {
             || driver.shutdown(),
         );
         // For the task if it was accepted, and otherwise for termination.
-        assert!(bell.rings() > 0);
+        assert!(wakes.get() > 0);
     });
 }
 
@@ -86,7 +88,10 @@ fn the_wake_callback_is_dropped_when_a_call_races_termination() {
         let wake = move || _ = (&captured, calls.fetch_add(1, Relaxed));
         let driver = Builder::new().build_driver(wake).unwrap();
         let (handle, mut sleep) = (driver.handle(), driver.sleep(ns(5)));
-        race(move || _ = Bell::new().poll(&mut sleep), || drop(driver));
+        race(
+            move || _ = WakeCount::new().poll(&mut sleep),
+            || drop(driver),
+        );
         assert!(handle.is_terminated());
         assert_eq!(probe.drops(), 1);
     });
