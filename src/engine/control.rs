@@ -88,7 +88,7 @@ impl Engine {
         self.scopes_of(task)
             .group
             .inspect(|group| group.remove_member(task));
-        self.callback(|| guard.with_body(|body| _ = body.call(task.id(), Run::UNTIMED)));
+        self.callback(|| _ = guard.call(Run::UNTIMED));
     }
 
     #[inline]

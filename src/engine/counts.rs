@@ -86,12 +86,18 @@ impl Hash for Metrics {
 /// In the order of how often they happen, so that the frequent ones share a cache line.
 #[derive(Clone, Copy)]
 pub(super) enum Event {
-    Enqueued,
-    Dequeued,
-    RunStarted,
     Completed,
+    /// Of a run that returns no capacity. `Outflow::started` has the rest.
+    RunStarted,
     SleepStarted,
     SleepEnded,
+    /// Only a group counts these two. The scheduler reads the length of its run queue.
+    Pushed,
+    Popped,
+    /// A task in the run queue was cancelled or moved later.
+    WentStale,
+    /// Such a task has been popped, or is due again.
+    StaleEnded,
     Cancelled,
     RunSkipped,
     Panicked,
@@ -134,13 +140,15 @@ struct Tally {
     events: [AtomicU64; EVENTS],
 }
 
-/// The two ways in which a shard's units of capacity come back, from any thread.
+/// The ways in which a shard's units of capacity come back, from any thread.
 #[derive(Default)]
 #[repr(align(64))]
 struct Outflow {
     returned: AtomicU64,
     /// From tasks that were cancelled while they waited. This is also their count in the metrics.
     withdrawn: AtomicU64,
+    /// From one-shots that have started. Likewise.
+    started: AtomicU64,
 }
 
 #[derive(Default)]
@@ -154,7 +162,12 @@ struct Account {
 impl Account {
     #[inline]
     fn units_back(&self) -> u64 {
-        self.outflow.returned.load(Relaxed) + self.outflow.withdrawn.load(Relaxed)
+        let Outflow {
+            returned,
+            withdrawn,
+            started,
+        } = &self.outflow;
+        returned.load(Relaxed) + withdrawn.load(Relaxed) + started.load(Relaxed)
     }
 
     #[inline]
@@ -251,6 +264,16 @@ impl Counts {
         }
     }
 
+    /// Counts the start of a run, and returns the unit if it gives one up, with one write.
+    #[inline]
+    pub(super) fn start_run(&self, returns: Option<Shard>) {
+        match returns {
+            // SeqCst: as in `return_unit`.
+            Some(shard) => _ = self.outflow(shard).started.fetch_add(1, SeqCst),
+            None => self.count(Event::RunStarted),
+        }
+    }
+
     #[inline]
     pub(super) fn leave(&self) {
         // Release, with `is_settled`: it sees this task's entry, and all that the task did.
@@ -299,7 +322,8 @@ impl Counts {
         self.0.iter().map(pending).sum()
     }
 
-    pub(super) fn metrics(&self, workers: usize) -> Metrics {
+    /// `queue_len` is the length of the run queue for a scheduler, and zero for a group.
+    pub(super) fn metrics(&self, workers: usize, queue_len: usize) -> Metrics {
         // A gauge reads its beginnings before its ends, so that it never shows more than its limit.
         // Acquire keeps the loads in that order.
         let count = |account: &Account, event| account.tally.events[event as usize].load(Acquire);
@@ -309,17 +333,19 @@ impl Counts {
                 .map(|account| count(account, event))
                 .sum::<u64>()
         };
-        let gauge = |begun, ends: &[Event]| {
-            let begun = total(begun);
+        let gauge = |begun: u64, ends: &[Event]| {
             begun.saturating_sub(ends.iter().map(|&end| total(end)).sum()) as usize
         };
         let withdrawn = |account: &Account| account.outflow.withdrawn.load(Relaxed);
+        let started = |account: &Account| account.outflow.started.load(Acquire);
+        let runs = total(Event::RunStarted) + self.0.iter().map(started).sum::<u64>();
+        let fresh = queue_len as u64 + total(Event::Pushed) + total(Event::StaleEnded);
         let run_ends = [Event::Completed, Event::Panicked, Event::RunSkipped];
         Metrics {
             pending: self.pending(),
-            running: gauge(Event::RunStarted, &run_ends),
-            queued: gauge(Event::Enqueued, &[Event::Dequeued]),
-            sleeping: gauge(Event::SleepStarted, &[Event::SleepEnded]),
+            running: gauge(runs, &run_ends),
+            queued: gauge(fresh, &[Event::Popped, Event::WentStale]),
+            sleeping: gauge(total(Event::SleepStarted), &[Event::SleepEnded]),
             workers,
             completed: total(Event::Completed),
             cancelled: total(Event::Cancelled) + self.0.iter().map(withdrawn).sum::<u64>(),

@@ -33,6 +33,7 @@ mod queue;
 mod room;
 mod route;
 mod run;
+mod run_slot;
 mod runs;
 mod scope;
 mod shard_ref;
@@ -64,7 +65,7 @@ pub(crate) use self::profile::Profile;
 pub(crate) use self::queue::RunQueue;
 pub(crate) use self::room::Waiting;
 pub(crate) use self::run::{Ran, Runner, RunnerKind};
-pub(crate) use self::runs::RunSlot;
+pub(crate) use self::run_slot::RunSlot;
 use self::runs::Runs;
 pub(crate) use self::scope::{Scope, Scopes};
 pub(crate) use self::shard_ref::{CachedRef, ShardRef};
@@ -171,7 +172,11 @@ impl Engine {
             Phase::Terminated => 0,
             _ => self.host.workers(),
         };
-        scope.counts.metrics(workers)
+        let queue_len = match scope.id == self.root.id {
+            true => self.queue.task_count(),
+            false => 0,
+        };
+        scope.counts.metrics(workers, queue_len)
     }
 
     pub(crate) fn random(&self) -> Random {

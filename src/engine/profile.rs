@@ -45,6 +45,7 @@ impl Profile {
         task.owner().map_or(&PLAIN, |owner| &owner.profile)
     }
 
+    #[inline]
     pub(super) fn is_plain(&self) -> bool {
         let says_nothing = self.name.is_none() && self.max_lateness.is_none();
         says_nothing && self.priority == Priority::Normal && self.group.is_none()

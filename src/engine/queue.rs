@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Entry, Priority, Threads};
 use crate::clock::Nanos;
 use crate::task::Kind;
-use crate::util::sync::{ArrayQueue, AtomicBool, Mutex, MutexGuard, SegQueue, lock};
+use crate::util::sync::{ArrayQueue, AtomicUsize, Mutex, MutexGuard, SegQueue, lock};
 use crate::util::{OutOfMemory, meter};
 
 const LANES: usize = 7;
@@ -53,8 +53,8 @@ pub(super) struct Queued {
 struct Fifo {
     ring: Option<Box<ArrayQueue<Queued>>>,
     list: SegQueue<Queued>,
-    /// Whether the lane's buffer has entries.
-    is_buffered: AtomicBool,
+    /// How many entries the lane's buffer has.
+    buffered: AtomicUsize,
 }
 
 impl Fifo {
@@ -87,7 +87,7 @@ impl Fifo {
     #[inline]
     fn is_empty(&self) -> bool {
         let is_ring_empty = self.ring.as_ref().is_none_or(|ring| ring.is_empty());
-        is_ring_empty && self.list.is_empty() && !self.is_buffered.load(Relaxed)
+        is_ring_empty && self.list.is_empty() && self.buffered.load(Relaxed) == 0
     }
 }
 
@@ -132,9 +132,9 @@ impl RunQueue {
     #[inline]
     pub(super) fn pop(&self, lane: Lane) -> Option<Entry> {
         let fifo = &self.fifos[lane.index()];
-        match fifo.is_buffered.load(Relaxed) {
-            true => self.lock().pop(lane),
-            false => fifo.pop().map(|queued| queued.entry),
+        match fifo.buffered.load(Relaxed) {
+            0 => fifo.pop().map(|queued| queued.entry),
+            _ => self.lock().pop(lane),
         }
     }
 
@@ -177,6 +177,12 @@ impl RunQueue {
     pub(crate) fn has_any_task(&self) -> bool {
         let of_tasks = &self.fifos[..Lane::Wakers.index()];
         of_tasks.iter().any(|fifo| !fifo.is_empty())
+    }
+
+    /// How many entries there are, stale ones included, apart from those of async timers.
+    pub(super) fn task_count(&self) -> usize {
+        let of_tasks = self.fifos[..Lane::Wakers.index()].iter();
+        (of_tasks.map(|fifo| fifo.len() + fifo.buffered.load(Relaxed))).sum()
     }
 
     pub(crate) fn has_waker(&self) -> bool {
@@ -268,12 +274,12 @@ impl Locked<'_> {
         }
     }
 
-    /// Tells the consumers that do not lock whether the buffer has entries.
+    /// Tells the consumers that do not lock how many entries the buffer has.
     fn publish(&mut self, index: usize) {
         let Buffer { passed, rest } = &mut self.buffers[index];
-        let is_buffered = !passed.is_empty() || !rest.is_empty();
-        if is_buffered != self.fifos[index].is_buffered.load(Relaxed) {
-            self.fifos[index].is_buffered.store(is_buffered, Relaxed);
+        let buffered = passed.len() + rest.len();
+        if buffered != self.fifos[index].buffered.load(Relaxed) {
+            self.fifos[index].buffered.store(buffered, Relaxed);
         }
         for part in [passed, rest] {
             if part.capacity() > KEPT_ROOM.max(4 * part.len()) {

@@ -53,20 +53,19 @@ impl Engine {
     #[inline]
     fn push(&self, lane: Lane, entry: Entry, since: Nanos) {
         entry.set_location(Location::QUEUED);
-        self.scopes_of(&entry).count(Event::Enqueued);
+        self.scopes_of(&entry).count_in_groups(Event::Pushed);
         self.queue.push(lane, entry, since);
     }
 
     /// Called for each entry that leaves the run queue.
     #[inline]
     pub(super) fn count_dequeued(&self, entry: &Entry) {
-        // A task with no owner has no handle, so nothing races with this.
-        let location = match entry.owner() {
-            Some(_) => entry.take_location(),
-            None => entry.location(),
-        };
-        if location == Location::QUEUED {
-            self.scopes_of(entry).count(Event::Dequeued);
+        let (scopes, location) = (self.scopes_of(entry), entry.take_location());
+        if location == Location::QUEUED_STALE {
+            scopes.count(Event::StaleEnded);
+        }
+        if location.is_queued() {
+            scopes.count_in_groups(Event::Popped);
         }
     }
 
@@ -74,7 +73,7 @@ impl Engine {
     #[inline]
     pub(super) fn recount_queued(&self, task: &TaskRef) {
         let location = task.location();
-        if location == Location::QUEUED || location == Location::QUEUED_STALE {
+        if location.is_queued() {
             self.relabel_queued(task, location);
         }
     }
@@ -82,8 +81,8 @@ impl Engine {
     #[cold]
     fn relabel_queued(&self, task: &TaskRef, location: Location) {
         let event = match (location == Location::QUEUED, self.is_due(task)) {
-            (true, false) => Event::Dequeued,
-            (false, true) => Event::Enqueued,
+            (true, false) => Event::WentStale,
+            (false, true) => Event::StaleEnded,
             _ => return,
         };
         if task.relabel_queued(location) {

@@ -1,12 +1,13 @@
 //! Runs a task that has left the run queue, and then rearms or ends it.
 
 use std::mem;
-use std::time::Duration;
 
 use super::counts::Event;
 use super::hooks::{self, TaskInfo};
 use super::shutdown::Verdict;
-use super::{Engine, Entry, Notify, Phase, Profile, Role, RunGuard, RunSlot, TaskRef, enter};
+use super::{
+    Engine, Entry, Notify, Phase, Profile, Role, RunGuard, RunSlot, Scopes, TaskRef, enter,
+};
 use crate::clock::Nanos;
 use crate::repeat::Run;
 use crate::task::{AfterStart, Called, Ending, Kind, Stop, TaskStatus};
@@ -34,8 +35,13 @@ pub(crate) enum Ran {
     Panicking(Payload),
 }
 
-/// What came of calling a task. `None` is a run that was skipped.
-type Outcome = Option<Result<Called, Payload>>;
+/// What came of calling a task.
+enum Outcome {
+    /// The run did not happen, or does not count. A task that ends so is cancelled.
+    Skipped,
+    Returned(Called),
+    Panicked(Payload),
+}
 
 /// One thread's way to run tasks.
 #[derive(Clone, Copy)]
@@ -62,11 +68,10 @@ impl Runner<'_> {
     /// Runs the task if it is due. `now` was read just before the entry was popped.
     #[inline]
     pub(crate) fn run(self, entry: Entry, mut now: Nanos) -> Ran {
-        let engine = self.engine;
+        let (engine, profile) = (self.engine, Profile::of(&entry));
         engine.count_dequeued(&entry);
-        let limit = Profile::of(&entry).max_lateness;
         let (guard, deadline) = loop {
-            let expiry = limit.filter(|_| entry.kind() == Kind::Once);
+            let expiry = (profile.max_lateness).filter(|_| entry.kind() == Kind::Once);
             match entry.start(now, expiry.map_or(Nanos::ZERO, |limit| now.before(limit))) {
                 AfterStart::Run(guard, deadline) => break (guard, deadline),
                 AfterStart::Expired(guard) => return self.expire(guard),
@@ -81,17 +86,23 @@ impl Runner<'_> {
             self.notify(engine.reinsert(entry));
             return Ran::No;
         };
-        let run = Run {
-            deadline,
-            started: now,
+        let running = Running {
+            runner: self,
+            task: &entry,
+            profile,
+            scopes: engine.scopes(profile.group.as_deref()),
+            run: Run {
+                deadline,
+                started: now,
+            },
         };
         let (ran, rearmed) = enter(engine, Role::Run(&entry), || match entry.kind().recurs() {
-            true => self.run_recurring(guard, run, limit),
-            false => (self.run_once(guard, run), None),
+            true => running.run_recurring(guard),
+            false => (running.run_once(guard), None),
         });
         match rearmed {
             Some(ended) => self.requeue(entry, ended),
-            None => engine.leave(engine.scopes_of(&entry), Some(&entry)),
+            None => engine.leave(running.scopes, Some(&entry)),
         }
         ran
     }
@@ -122,35 +133,37 @@ impl Runner<'_> {
         self.engine.clean_up(scopes, guard);
         Ran::Expired
     }
+}
 
-    #[inline]
-    fn return_unit(self, task: &TaskRef) {
-        if let Some(shard) = task.charged_to() {
-            (self.engine.scopes_of(task)).for_each(move |scope| scope.counts.return_unit(shard));
-        }
-    }
+/// A run that has started.
+#[derive(Clone, Copy)]
+struct Running<'a> {
+    runner: Runner<'a>,
+    task: &'a TaskRef,
+    profile: &'a Profile,
+    scopes: Scopes<'a>,
+    run: Run,
+}
 
-    #[inline]
-    fn run_once(self, mut guard: RunGuard<'_>, run: Run) -> Ran {
-        self.return_unit(guard.task());
-        self.engine.offer_room(self.engine.scopes_of(guard.task()));
-        let (outcome, ran) = self.call(&mut guard, run);
+impl Running<'_> {
+    #[inline(always)]
+    fn run_once(self, mut guard: RunGuard<'_>) -> Ran {
+        let unit = self.task.charged_to();
+        (self.scopes).for_each(move |scope| scope.counts.start_run(unit));
+        self.runner.engine.offer_room(self.scopes);
+        let (outcome, ran) = self.call(&mut guard);
         self.end(guard, outcome);
         ran
     }
 
     /// Also returns the time at which the run ended, if the task waits again.
-    fn run_recurring(
-        self,
-        mut guard: RunGuard<'_>,
-        run: Run,
-        limit: Option<Duration>,
-    ) -> (Ran, Option<Nanos>) {
-        let (engine, task) = (self.engine, guard.task());
-        let scopes = engine.scopes_of(task);
+    #[inline(never)]
+    fn run_recurring(self, mut guard: RunGuard<'_>) -> (Ran, Option<Nanos>) {
+        let (engine, task, scopes, run) = (self.runner.engine, self.task, self.scopes, self.run);
         let is_shut_down = || scopes.phase() != Phase::Running;
+        let limit = self.profile.max_lateness;
         let exceeded = limit.filter(|&limit| run.deadline < run.started.before(limit));
-        let (mut outcome, mut ran, mut ended) = (None, Ran::No, run.started);
+        let (mut outcome, mut ran, mut ended) = (Outcome::Skipped, Ran::No, run.started);
         let next = if is_shut_down()
             && engine.verdict_on(task, run.deadline, run.started) == Verdict::Cancel
         {
@@ -161,12 +174,13 @@ impl Runner<'_> {
             ran = Ran::Expired;
             Some(lost.next)
         } else {
-            (outcome, ran) = self.call(&mut guard, run);
+            scopes.count(Event::RunStarted);
+            (outcome, ran) = self.call(&mut guard);
             ended = engine.clock.now();
             let goes_on = match &outcome {
-                None => true,
-                Some(Ok(called)) => *called == Called::Again,
-                Some(Err(_)) => guard.with_body(|body| body.survives_panic()),
+                Outcome::Skipped => true,
+                Outcome::Returned(called) => *called == Called::Again,
+                Outcome::Panicked(_) => guard.with_body(|body| body.survives_panic()),
             };
             goes_on.then(
                 || match guard.with_body(|body| body.next_deadline(run, ended)) {
@@ -177,79 +191,94 @@ impl Runner<'_> {
             )
         };
         if let Some(next) = next {
-            outcome = None;
+            outcome = Outcome::Skipped;
             match guard.rearm(next) {
                 Ok(()) => return (ran, Some(ended)),
                 Err(cancelled) => guard = cancelled,
             }
         } else if guard.close() == Stop::Requested {
-            outcome = None;
+            outcome = Outcome::Skipped;
         }
-        self.return_unit(task);
+        if let Some(shard) = task.charged_to() {
+            scopes.for_each(move |scope| scope.counts.return_unit(shard));
+        }
         self.end(guard, outcome);
         (ran, None)
     }
 
-    /// Calls the task through its hooks, and counts the run.
-    #[inline]
-    fn call(self, guard: &mut RunGuard<'_>, run: Run) -> (Outcome, Ran) {
-        let (engine, task) = (self.engine, guard.task());
-        let (scopes, hooks) = (engine.scopes_of(task), &engine.hooks);
-        let info = || TaskInfo::new(task, run, engine.clock.origin);
-        scopes.count(Event::RunStarted);
-        engine.begin_run(self.slot, task, run);
-        let mut outcome = None;
-        let mut call =
-            || match outcome.insert(catch(|| guard.with_body(|body| body.call(task.id(), run)))) {
-                Ok(_) => TaskStatus::Completed,
-                Err(_) => TaskStatus::Panicked,
-            };
-        if hooks.around_task.is_set() {
-            let (info, call) = (info(), &mut call);
-            (hooks.around_task).with(|around| around(hooks::Task { info, call }));
-        } else {
-            call();
-        }
-        let (event, ran) = match &mut outcome {
-            None => (Event::RunSkipped, Ran::Yes),
-            Some(Ok(_)) => (Event::Completed, Ran::Yes),
-            Some(Err(payload)) => (Event::Panicked, self.report(&info(), payload)),
+    /// Calls the task through its hooks, and counts the end of the run.
+    #[inline(always)]
+    fn call(self, guard: &mut RunGuard<'_>) -> (Outcome, Ran) {
+        let Runner { engine, slot, .. } = self.runner;
+        slot.begin(self.task.id(), self.run, self.profile);
+        engine.watch_for_stall(self.run.started);
+        let mut outcome = match engine.hooks.around_task.is_set() {
+            true => self.call_through_hook(guard),
+            false => self.call_body(guard),
         };
-        self.slot.end_run(task);
-        scopes.count(event);
+        let (event, ran) = match &mut outcome {
+            Outcome::Skipped => (Event::RunSkipped, Ran::Yes),
+            Outcome::Returned(_) => (Event::Completed, Ran::Yes),
+            Outcome::Panicked(payload) => (Event::Panicked, self.report(payload)),
+        };
+        slot.end(self.profile);
+        self.scopes.count(event);
         (outcome, ran)
     }
 
+    #[inline(always)]
+    fn call_body(self, guard: &mut RunGuard<'_>) -> Outcome {
+        catch(|| guard.call(self.run)).map_or_else(Outcome::Panicked, Outcome::Returned)
+    }
+
+    #[inline(never)]
+    fn call_through_hook(self, guard: &mut RunGuard<'_>) -> Outcome {
+        let (info, mut outcome) = (self.info(), Outcome::Skipped);
+        let call = &mut || {
+            outcome = self.call_body(guard);
+            match outcome {
+                Outcome::Panicked(_) => TaskStatus::Panicked,
+                _ => TaskStatus::Completed,
+            }
+        };
+        (self.runner.engine.hooks.around_task).with(|around| around(hooks::Task { info, call }));
+        outcome
+    }
+
+    fn info(self) -> TaskInfo {
+        TaskInfo::new(self.task, self.run, self.runner.engine.clock.origin)
+    }
+
     #[cold]
-    fn report(self, info: &TaskInfo, payload: &mut Payload) -> Ran {
-        let reported = (self.engine.hooks.on_panic).with(|hook| hook(info, payload.get()));
-        if reported.is_none() && self.kind == RunnerKind::Simulation {
+    fn report(self, payload: &mut Payload) -> Ran {
+        let on_panic = &self.runner.engine.hooks.on_panic;
+        let reported = on_panic.with(|hook| hook(&self.info(), payload.get()));
+        if reported.is_none() && self.runner.kind == RunnerKind::Simulation {
             return Ran::Panicking(mem::replace(payload, payload.imitate()));
         }
         Ran::Yes
     }
 
-    /// Ends a task after its last run. With no outcome, it ends as cancelled.
-    #[inline]
+    /// Ends a task after its last run.
+    #[inline(always)]
     fn end(self, guard: RunGuard<'_>, outcome: Outcome) {
-        let task = guard.task();
         let ending = match outcome {
-            Some(Ok(_)) => {
+            Outcome::Returned(_) => {
                 guard.publish_output();
                 Ending::Completed
             }
-            Some(Err(payload)) => {
+            Outcome::Panicked(payload) => {
                 guard.clear();
-                *lock(&task.trailer().panic) = Some(payload);
+                *lock(&self.task.trailer().panic) = Some(payload);
                 Ending::Panicked
             }
-            None => {
+            Outcome::Skipped => {
                 guard.clear();
-                self.engine.scopes_of(task).count(Event::Cancelled);
+                self.scopes.count(Event::Cancelled);
                 Ending::Cancelled
             }
         };
-        task.state().end(ending);
+        self.task.state().end(ending);
     }
 }
 

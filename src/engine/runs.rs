@@ -1,7 +1,7 @@
 //! Knows which runs are in progress, for `Handle::tasks` and `on_stall`.
 //!
-//! Each thread that runs tasks has a slot, behind a lock that only those two ever contend for. To
-//! report stalls without ticking, the timer thread publishes when it will next look:
+//! Each thread that runs tasks has a [`RunSlot`]. To report stalls without ticking, the timer thread
+//! publishes when it will next look:
 //!
 //! ```text
 //!     runner:        fill its slot         fence    if the next look is too late: wake the host
@@ -10,49 +10,10 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::{Engine, Profile, Scope, TaskRef, TaskSnapshot};
+use super::run_slot::Current;
+use super::{Engine, RunSlot, Scope, TaskSnapshot};
 use crate::clock::Nanos;
-use crate::repeat::Run;
-use crate::task::TaskId;
-use crate::util::sync::{Arc, AtomicBool, AtomicU64, Mutex, fence, lock};
-
-struct Current {
-    id: TaskId,
-    run: Run,
-    profile: Profile,
-}
-
-struct Activity {
-    last: Option<Current>,
-    /// When the last run began, unless it has been reported or none has begun.
-    unreported_since: Nanos,
-}
-
-/// What one thread is running. The alignment keeps two threads' slots apart.
-#[repr(align(64))]
-pub(crate) struct RunSlot {
-    activity: Mutex<Activity>,
-    /// Raised under the lock, and lowered without it, which spares each run two atomic updates.
-    is_running: AtomicBool,
-}
-
-impl RunSlot {
-    #[inline]
-    pub(super) fn end_run(&self, task: &TaskRef) {
-        self.is_running.store(false, Relaxed);
-        if Profile::of(task).group.is_some() {
-            // An idle thread must not keep a group's memory.
-            lock(&self.activity).last = None;
-        }
-    }
-
-    fn current<'a>(&self, activity: &'a Activity) -> Option<&'a Current> {
-        activity
-            .last
-            .as_ref()
-            .filter(|_| self.is_running.load(Relaxed))
-    }
-}
+use crate::util::sync::{Arc, AtomicU64, Mutex, fence, lock};
 
 pub(super) struct Runs {
     slots: Mutex<Vec<Arc<RunSlot>>>,
@@ -71,13 +32,7 @@ impl Default for Runs {
 
 impl Engine {
     pub(crate) fn register_runner(&self) -> Arc<RunSlot> {
-        let slot = Arc::new(RunSlot {
-            activity: Mutex::new(Activity {
-                last: None,
-                unreported_since: Nanos::NEVER,
-            }),
-            is_running: AtomicBool::new(false),
-        });
+        let slot = Arc::new(RunSlot::new());
         lock(&self.runs.slots).push(slot.clone());
         slot
     }
@@ -90,16 +45,11 @@ impl Engine {
         }
     }
 
+    /// Called after a run that began at `started` has been put in its slot.
     #[inline]
-    pub(super) fn begin_run(&self, slot: &RunSlot, task: &TaskRef, run: Run) {
-        let (id, profile) = (task.id(), Profile::of(task).clone());
-        let mut activity = lock(&slot.activity);
-        activity.last = Some(Current { id, run, profile });
-        activity.unreported_since = run.started;
-        slot.is_running.store(true, Relaxed);
-        drop(activity);
+    pub(super) fn watch_for_stall(&self, started: Nanos) {
         if let Some(after) = self.settings.stall_after {
-            self.look_for_stalls_by(run.started.after(after));
+            self.look_for_stalls_by(started.after(after));
         }
     }
 
@@ -113,19 +63,19 @@ impl Engine {
         }
     }
 
-    fn describe(&self, Current { id, run, profile }: &Current, now: Nanos) -> TaskSnapshot {
-        self.snapshot((*id, profile), run.deadline, Some(run.started), now)
+    fn describe(&self, current: &Current, now: Nanos) -> TaskSnapshot {
+        let (task, run) = ((current.id, &current.profile), current.run);
+        self.snapshot(task, run.deadline, Some(run.started), now)
     }
 
     /// The runs in progress in `scope`.
     pub(super) fn running_in(&self, scope: &Scope) -> Vec<TaskSnapshot> {
-        let is_inside = |run: &&Current| self.scopes(run.profile.group.as_deref()).contains(scope);
-        let snapshot = |slot: &Arc<RunSlot>| {
-            let activity = lock(&slot.activity);
-            let current = slot.current(&activity).filter(is_inside)?;
-            Some(self.describe(current, self.clock.now()))
-        };
-        lock(&self.runs.slots).iter().filter_map(snapshot).collect()
+        let is_inside = |run: &Current| self.scopes(run.profile.group.as_deref()).contains(scope);
+        let slots = lock(&self.runs.slots);
+        let runs = slots.iter().filter_map(|slot| slot.current());
+        (runs.filter(is_inside))
+            .map(|run| self.describe(&run, self.clock.now()))
+            .collect()
     }
 
     /// For the timer thread: calls `on_stall` for the runs that have lasted long enough, and returns
@@ -141,20 +91,16 @@ impl Engine {
             fence(SeqCst);
             let slots = lock(&self.runs.slots).clone();
             for slot in slots {
-                let mut activity = lock(&slot.activity);
-                let stalls_at = activity.unreported_since.after(after);
-                if stalls_at > now {
-                    // Even if that run is over, so that a stream of short ones wakes nobody.
-                    next_look.fetch_min(stalls_at.0, Relaxed);
-                    continue;
-                }
-                activity.unreported_since = Nanos::NEVER;
-                let stalled = slot
-                    .current(&activity)
-                    .map(|current| self.describe(current, now));
-                drop(activity);
-                if let Some(stalled) = stalled {
+                let has_stalled = |current: &Current| current.run.started.after(after) <= now;
+                let stalled = slot.current().filter(has_stalled);
+                if let Some(stalled) = stalled.filter(|stalled| slot.mark_reported(stalled)) {
+                    let stalled = self.describe(&stalled, now);
                     self.callback(|| drop(self.hooks.on_stall.with(|hook| hook(&stalled))));
+                }
+                // Even if that run is over, so that a stream of short ones wakes nobody.
+                let stalls_at = slot.last_start().after(after);
+                if stalls_at > now {
+                    next_look.fetch_min(stalls_at.0, Relaxed);
                 }
             }
         }

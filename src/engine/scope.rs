@@ -145,6 +145,13 @@ impl<'a> Scopes<'a> {
     }
 
     #[inline]
+    pub(super) fn count_in_groups(self, event: Event) {
+        if self.group.is_some() {
+            self.for_each_group(move |group| group.counts.count(event));
+        }
+    }
+
+    #[inline]
     pub(crate) fn phase(self) -> Phase {
         match self.group {
             None => self.root.phase(),

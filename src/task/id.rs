@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{self, Relaxed};
 
-use crate::util::sync::thread_local;
+use crate::util::sync::{self, thread_local};
 
 /// A thread takes this many ids at a time, so that the shared count is seldom written.
 const BLOCK: u64 = 1 << 12;
@@ -29,6 +30,21 @@ impl TaskId {
             next.set(id + 1);
             Self(id)
         })
+    }
+}
+
+/// A [`TaskId`] that one thread stores and others load.
+#[derive(Default)]
+pub(crate) struct AtomicTaskId(sync::AtomicU64);
+
+impl AtomicTaskId {
+    pub(crate) fn load(&self, order: Ordering) -> TaskId {
+        TaskId(self.0.load(order))
+    }
+
+    #[inline]
+    pub(crate) fn store(&self, id: TaskId, order: Ordering) {
+        self.0.store(id.0, order);
     }
 }
 

@@ -58,7 +58,6 @@ pub(crate) trait Job: Sized + Send + 'static {
 
 /// A [`Stage`] whose type is erased. The methods are those of [`Job`].
 pub(crate) trait Body {
-    fn call(&mut self, id: TaskId, run: Run) -> Called;
     fn next_deadline(&mut self, run: Run, ended: Nanos) -> Nanos;
     fn lose(&mut self, run: Run, limit: Duration) -> Lost;
     fn survives_panic(&mut self) -> bool;
@@ -70,10 +69,6 @@ pub(crate) trait Body {
 }
 
 impl<J: Job> Body for Stage<'_, J> {
-    fn call(&mut self, id: TaskId, run: Run) -> Called {
-        J::call(self, id, run)
-    }
-
     fn next_deadline(&mut self, run: Run, ended: Nanos) -> Nanos {
         self.job().expect(HAS_JOB).next_deadline(run, ended)
     }

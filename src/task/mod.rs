@@ -33,6 +33,7 @@ mod waiters;
 
 #[cfg(tourbillon_loom)]
 pub use cache::model as cache_model;
+pub(crate) use id::AtomicTaskId;
 pub use id::TaskId;
 pub(crate) use job::{Called, Job, Once, Periodic, SelfArming, TimerJob, UnstartedFn, WakerJob};
 pub(crate) use raw::{Entry, Header, Metadata, RawJoinHandle, RunGuard, TaskRef};
@@ -98,4 +99,9 @@ impl Location {
     pub(crate) const QUEUED_STALE: Self = Self(u32::MAX - 2);
     /// The entry is spent, and the join handle holds its reference.
     const ADOPTED: Self = Self(u32::MAX - 3);
+
+    #[inline]
+    pub(crate) fn is_queued(self) -> bool {
+        self == Self::QUEUED || self == Self::QUEUED_STALE
+    }
 }

@@ -11,12 +11,13 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::job::{Body, Job};
+use super::job::{Body, Called, Job};
 use super::stage::{Holds, Stage, Storage};
 use super::state::{AfterCancel, AfterStart, Dropper, Ending, Refs, State, Stop};
 use super::trailer::{OwnerCell, Trailer};
 use super::{Kind, Location, Owner, TaskId, cache};
 use crate::clock::Nanos;
+use crate::repeat::Run;
 use crate::util::meter;
 use crate::util::shard::Shard;
 use crate::util::sync::{Arc, AtomicU32, Canary, UnsafeCell};
@@ -47,7 +48,8 @@ struct Vtable<O: 'static> {
     kind: Kind,
     has_destructor: bool,
     visit: unsafe fn(NonNull<Header<O>>, &mut Holds, Visitor<'_>),
-    /// What `visit` could do, without its two further indirect calls. Every cancel needs it.
+    /// Every run and every cancel needs these two, so they spare the further indirect calls of `visit`.
+    call: unsafe fn(NonNull<Header<O>>, &mut Holds, Run) -> Called,
     clear: unsafe fn(NonNull<Header<O>>, &mut Holds),
     free: unsafe fn(NonNull<Header<O>>),
 }
@@ -67,6 +69,7 @@ impl<O: Owner> TaggedVtable<O> {
                 kind: J::KIND,
                 has_destructor: mem::needs_drop::<J>(),
                 visit: visit::<O, J>,
+                call: call::<O, J>,
                 clear: clear::<O, J>,
                 free: free::<O, J>,
             }
@@ -91,19 +94,45 @@ impl<O: Owner> TaggedVtable<O> {
 ///
 /// `header` is a live task that was made for a `J`. Its body is the caller's, and holds `holds`.
 #[inline(always)]
-unsafe fn visit<O: Owner, J: Job>(header: NonNull<Header<O>>, holds: &mut Holds, f: Visitor<'_>) {
+unsafe fn with_stage<O: Owner, J: Job, R>(
+    header: NonNull<Header<O>>,
+    holds: &mut Holds,
+    f: impl FnOnce(&mut Stage<'_, J>) -> R,
+) -> R {
     // SAFETY: rule 1, and the caller's word for the type.
     let body = unsafe { &(*header.cast::<Task<O, J>>().as_ptr()).body };
     // SAFETY: rule 2 or 3, by the caller's word.
-    body.with_mut(|storage| f(&mut unsafe { Stage::new(&mut *storage, holds) }));
+    body.with_mut(|storage| f(&mut unsafe { Stage::new(&mut *storage, holds) }))
 }
 
 /// # Safety
 ///
-/// As for [`visit`].
+/// As for [`with_stage`].
+unsafe fn visit<O: Owner, J: Job>(header: NonNull<Header<O>>, holds: &mut Holds, f: Visitor<'_>) {
+    // SAFETY: rule 2 or 3, by the caller's word.
+    unsafe { with_stage::<O, J, _>(header, holds, |stage| f(stage)) }
+}
+
+/// # Safety
+///
+/// As for [`with_stage`].
+unsafe fn call<O: Owner, J: Job>(
+    header: NonNull<Header<O>>,
+    holds: &mut Holds,
+    run: Run,
+) -> Called {
+    // SAFETY: rule 1: the task is live.
+    let id = unsafe { header.as_ref() }.id;
+    // SAFETY: rule 2, by the caller's word.
+    unsafe { with_stage(header, holds, |stage| J::call(stage, id, run)) }
+}
+
+/// # Safety
+///
+/// As for [`with_stage`].
 unsafe fn clear<O: Owner, J: Job>(header: NonNull<Header<O>>, holds: &mut Holds) {
     // SAFETY: rule 2 or 3, by the caller's word.
-    contain(|| unsafe { visit::<O, J>(header, holds, &mut |body| body.clear()) });
+    contain(|| unsafe { with_stage::<O, J, _>(header, holds, |stage| stage.empty()) });
 }
 
 /// # Safety
@@ -344,7 +373,18 @@ impl<O: Owner> Entry<O> {
     /// Clears the location, and returns what it was.
     #[inline]
     pub(crate) fn take_location(&self) -> Location {
+        if self.is_unique() {
+            let location = self.location();
+            self.set_location(Location::NOWHERE);
+            return location;
+        }
         Location(self.header().location.swap(Location::NOWHERE.0, Relaxed))
+    }
+
+    /// Whether this is the task's only reference, so that no other thread can cancel or move it.
+    #[inline]
+    pub(crate) fn is_unique(&self) -> bool {
+        self.header().refs.are_all(1)
     }
 
     #[inline]
@@ -394,6 +434,14 @@ impl<'a, O: Owner> RunGuard<'a, O> {
     pub(crate) fn with_body<R>(&mut self, f: impl FnOnce(&mut dyn Body) -> R) -> R {
         // SAFETY: rule 2: this is the only guard, it is borrowed mutably, and it keeps the tag.
         unsafe { self.task.with_body(&mut self.holds, f) }
+    }
+
+    /// Runs the job, and leaves in the body the job or its result.
+    #[inline]
+    pub(crate) fn call(&mut self, run: Run) -> Called {
+        let call = self.task.header().vtable.get().call;
+        // SAFETY: rule 2: as in `with_body`, and the vtable is this task's.
+        unsafe { call(self.task.0, &mut self.holds, run) }
     }
 
     /// Drops the closure or the result.

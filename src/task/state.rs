@@ -347,12 +347,18 @@ impl Refs {
         }
     }
 
+    /// Whether the caller's `count` references are all that there are.
+    #[inline]
+    pub(super) fn are_all(&self, count: u32) -> bool {
+        // Acquire, with `release`: the holders of the others have finished with the task.
+        self.0.load(Acquire) / Self::ONE == count
+    }
+
     /// Gives up `count` references, and says who frees the task.
     #[inline]
     pub(super) fn release(&self, count: u32) -> Dropper {
-        let are_last = |word| word / Self::ONE == count;
-        // Acquire and AcqRel, with each other: every use of the task comes before the free.
-        if are_last(self.0.load(Acquire)) || are_last(self.0.fetch_sub(count * Self::ONE, AcqRel)) {
+        // AcqRel, with itself and `are_all`: every use of the task comes before the free.
+        if self.are_all(count) || self.0.fetch_sub(count * Self::ONE, AcqRel) / Self::ONE == count {
             Dropper::Caller
         } else {
             Dropper::Other

@@ -292,8 +292,7 @@ impl<O: Owner> WheelDriver<O> {
 
     /// Puts an entry in `shard`, or with the expiring ones if it is due before `sort_before`.
     fn reinsert_in(&mut self, wheel: &Wheel<O>, shard: Shard, entry: Entry<O>, sort_before: Nanos) {
-        let task = TaskRef::clone(&entry);
-        wheel.reinsert_with(entry, &task, |entry, deadline| {
+        let mut put = |entry, deadline| {
             if deadline < sort_before.min(Nanos::NEVER)
                 || wheel.elapsed().has_begun_tick_of(deadline)
             {
@@ -301,7 +300,15 @@ impl<O: Owner> WheelDriver<O> {
                 return Inserted::PollBy(deadline);
             }
             wheel.insert_in(shard, entry, deadline)
-        });
+        };
+        match entry.is_unique().then(|| entry.state().deadline()) {
+            // Nobody can change the task, and only this thread could overtake the insertion.
+            Some(Some(deadline)) => assert!(matches!(put(entry, deadline), Inserted::PollBy(_))),
+            _ => {
+                let task = TaskRef::clone(&entry);
+                wheel.reinsert_with(entry, &task, put);
+            }
+        }
     }
 
     /// Gives an expiring entry a fresh key, unless it has been moved later.
