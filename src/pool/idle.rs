@@ -9,8 +9,12 @@
 //! ```
 //!
 //! One of the fences comes first, so one side or the other sees the task. To wake a worker is to move
-//! it in the counts from parked to searching, and then to leave a permit on a futex. Any worker that
-//! parked in the same way may take the permit. The models are in `loom-tests/models/pool.rs`.
+//! it in the counts from parked to searching, and then to leave a permit on a futex.
+//!
+//! Any sleeper may take another's permit, and the other then sleeps on in its place. That is harmless
+//! only if the two wait for the same thing. So there is one watcher at a time, from when it parks until
+//! it has woken, and a worker that has found a reason not to sleep leaves the permits to the others.
+//! The models are in `loom-tests/models/pool.rs`.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Instant;
@@ -34,6 +38,8 @@ struct IdleState(u64);
 impl IdleState {
     const FIELD: u64 = (1 << 20) - 1;
     const SEARCHER: u64 = 1;
+    /// Some worker is the watcher, even if it has been counted as woken.
+    const HAS_WATCHER: u64 = 1 << 60;
 
     fn one_of(kind: ParkKind) -> u64 {
         match kind {
@@ -52,10 +58,14 @@ impl IdleState {
 
     /// How the next worker parks.
     fn next_kind(self) -> ParkKind {
-        match self.has_parked(ParkKind::Watch) {
-            true => ParkKind::Sleep,
-            false => ParkKind::Watch,
+        match self.0 & Self::HAS_WATCHER {
+            0 => ParkKind::Watch,
+            _ => ParkKind::Sleep,
         }
+    }
+
+    fn parking(self) -> u64 {
+        (self.0 - Self::SEARCHER + Self::one_of(self.next_kind())) | Self::HAS_WATCHER
     }
 
     /// Which kind of worker to wake. The watcher is the last choice, because it has a job.
@@ -138,26 +148,29 @@ impl Idle {
 
     /// Counts a searcher as parked. The caller fences, looks again, and calls [`Self::wait`].
     pub(super) fn park(&self) -> ParkKind {
-        let park =
-            |now: IdleState| Some(now.0 - IdleState::SEARCHER + IdleState::one_of(now.next_kind()));
-        self.update(park).next_kind()
+        self.update(|now| Some(now.parking())).next_kind()
     }
 
     /// Returns as a searcher, when woken or at `limit`.
     pub(super) fn wait(&self, kind: ParkKind, limit: Option<Instant>) {
         let permits = self.permits(kind);
         let take_one = |count: u32| count.checked_sub(1);
-        // Acquire, with `wake`: this worker sees what it was woken for.
-        while (permits.word.fetch_update(Acquire, Relaxed, take_one)).is_err() {
-            if limit.is_none_or(|limit| sync::now() < limit) {
-                permits.wait(limit);
-            } else if self.update(|now| now.unparking(kind)).has_parked(kind) {
-                return;
-            } else {
+        loop {
+            let is_late = limit.is_some_and(|limit| sync::now() >= limit);
+            if is_late && self.update(|now| now.unparking(kind)).has_parked(kind) {
+                break;
+            }
+            // Acquire, with `leave_permit`: this worker sees what it was woken for.
+            match permits.word.fetch_update(Acquire, Relaxed, take_one) {
+                Ok(_) => break,
                 // A waker has counted this worker as a searcher. Its permit is on the way, but a
                 // worker that parks may take it first, and then this one counts as parked again.
-                permits.wait_briefly();
+                Err(_) if is_late => permits.wait_briefly(),
+                Err(_) => permits.wait(limit),
             }
+        }
+        if kind == ParkKind::Watch {
+            self.state.fetch_sub(IdleState::HAS_WATCHER, Relaxed);
         }
     }
 
@@ -192,7 +205,7 @@ impl Idle {
         let count = |state: IdleState, kind| (state.0 / IdleState::one_of(kind)) & IdleState::FIELD;
         let before = self.update(|now| {
             let parked = count(now, ParkKind::Watch) + count(now, ParkKind::Sleep);
-            Some((now.0 & IdleState::FIELD) + parked)
+            Some((now.0 & (IdleState::FIELD | IdleState::HAS_WATCHER)) + parked)
         });
         for kind in [ParkKind::Watch, ParkKind::Sleep] {
             (0..count(before, kind)).for_each(|_| self.leave_permit(kind));
@@ -230,6 +243,9 @@ mod tests {
         for expected in [[0, 1], [0, 2], [1, 2]] {
             assert!(idle.wake_one() == Help::Coming && idle.wake_one() == Help::Coming);
             assert_eq!(permits(&idle), expected);
+            if expected[0] == 1 {
+                idle.wait(ParkKind::Watch, None);
+            }
             idle.stop_searching();
         }
         assert!(idle.wake_one() == Help::AllBusy);
@@ -240,17 +256,37 @@ mod tests {
         let idle = three_parked();
         (0..2).for_each(|_| idle.wake(ParkKind::Watch));
         assert_eq!(permits(&idle), [1, 0]);
+        idle.wait(ParkKind::Watch, None);
         idle.wake_all();
-        assert_eq!(permits(&idle), [1, 2]);
+        assert_eq!(permits(&idle), [0, 2]);
         (0..3).for_each(|_| idle.stop_searching());
         assert!(idle.is_empty());
     }
 
     #[test]
+    fn no_worker_can_take_the_permit_of_a_watcher_that_has_yet_to_wake() {
+        let idle = three_parked();
+        idle.wake(ParkKind::Watch);
+        idle.start_searching();
+        assert!(idle.park() == ParkKind::Sleep && !idle.is_watching());
+        idle.wait(ParkKind::Watch, None);
+        assert!(idle.park() == ParkKind::Watch);
+    }
+
+    #[test]
+    fn a_worker_that_does_not_mean_to_sleep_leaves_the_permits_alone() {
+        let idle = three_parked();
+        idle.wake_all();
+        idle.start_searching();
+        idle.wait(idle.park(), Some(Instant::now()));
+        assert_eq!(permits(&idle), [1, 2]);
+    }
+
+    #[test]
     fn a_worker_whose_permit_goes_to_another_keeps_its_limit() {
         let idle = Arc::new(Idle::new(Futex::timed()));
-        idle.start_searching();
-        let kind = idle.park();
+        (0..2).for_each(|_| idle.start_searching());
+        let (_watcher, kind) = (idle.park(), idle.park());
         // The first half of a wake-up. A second worker will park and take the permit.
         idle.update(|now| now.unparking(kind));
 

@@ -1,6 +1,6 @@
 //! A worker's loop: run what is queued, poll the wheel if it is time, and otherwise park.
 //!
-//! A worker never calls `sched_yield`, which on a busy core gives away a whole time slice.
+//! The watcher never calls `sched_yield`, which on a busy core gives away a whole time slice.
 
 use std::hint::spin_loop;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
