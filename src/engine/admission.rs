@@ -152,6 +152,10 @@ impl Engine {
         priority: Priority,
     ) -> Result<Entered, Refusal> {
         let takes_unit = !matches!(mode, SubmitMode::Inline | SubmitMode::Reserved(_));
+        if !takes_unit && destination == Destination::Queue && self.is_clogged(destination) {
+            // A `Permit` is never refused as full, but its cancelled tasks must not pile up either.
+            self.sweep_queue();
+        }
         let mut groups = 0;
         let enter_group = |group: &Scope| {
             match takes_unit {

@@ -269,6 +269,8 @@ fn a_permit_is_exempt_from_the_bound_on_cancelled_tasks() {
     let refused = (0..200_000).find_map(|_| host.submit(|| ()).map(|task| task.cancel()).err());
     assert_eq!(refused.map(|refused| refused.reason()), Some(Full));
     assert!(held.submit(|| ()).is_ok());
+    // It has swept them out, so that permits cannot pile up more.
+    assert!(host.submit(|| ()).is_ok());
 }
 
 #[test]
