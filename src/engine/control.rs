@@ -1,4 +1,5 @@
-//! Cancels and moves a task. Outside a group, neither takes a lock or waits for another thread.
+//! Cancels and moves a task. Neither takes a lock or waits for another thread, except in a group or
+//! while someone waits for capacity.
 //!
 //! A cancel has four steps, and only the thread that wins the first takes the others:
 //!

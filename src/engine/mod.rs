@@ -76,7 +76,7 @@ use self::waitlist::Waitlist;
 pub use self::when_full::WhenFull;
 use crate::clock::{Clock, Nanos};
 use crate::repeat::{Plan, Random, Repeat};
-use crate::task::{self, Reserve};
+use crate::task::{self, BlockPool};
 use crate::util::OutOfMemory;
 use crate::util::shard::ShardCount;
 use crate::util::sync::AtomicU64;
@@ -122,7 +122,7 @@ pub(crate) struct Engine {
     runs: Runs,
     hooks: Hooks,
     random_streams: CachePadded<AtomicU64>,
-    reserve: Option<Reserve>,
+    reserve: Option<BlockPool>,
 }
 
 impl Engine {
@@ -132,8 +132,8 @@ impl Engine {
         settings: Settings,
         hooks: Hooks,
     ) -> Result<Self, OutOfMemory> {
-        let reserve =
-            (settings.preallocate > 0).then(|| Reserve::new(settings.preallocate, settings.shards));
+        let reserve = (settings.preallocate > 0)
+            .then(|| BlockPool::new(settings.preallocate, settings.shards));
         Ok(Self {
             reserve: reserve.transpose()?,
             timers: Timers::new(&settings, clock.now())?,

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ops::Deref;
 
 use super::{Engine, Phase, Profile, Scopes};
-use crate::task::{Owner, Reserve};
+use crate::task::{BlockPool, Owner};
 use crate::util::sync::{Arc, thread_local};
 
 /// A handle's reference to the engine, for the threads of one shard. The alignment gives the count
@@ -65,7 +65,7 @@ impl ShardRef {
 
 impl Owner for ShardRef {
     #[inline]
-    fn reserve(&self) -> Option<&Reserve> {
+    fn reserve(&self) -> Option<&BlockPool> {
         self.engine.reserve.as_ref()
     }
 

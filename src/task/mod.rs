@@ -2,14 +2,15 @@
 //! its result. One-shots, periodic tasks, `Timer`s and async timers differ only in their [`Job`].
 //!
 //! A task holds on to its scheduler through a type parameter, its [`Owner`], and knows nothing else
-//! about it. Four types refer to a task, and each stands for one of the rules below.
+//! about it. [`TaskRef`], [`RunGuard`], [`RawJoinHandle`] and [`Entry`] refer to a task, and stand for
+//! the first four rules below.
 //!
 //! # Access rules
 //!
 //! 1. **The allocation** lives while a [`TaskRef`] does. Each one is counted in `refs`, and the last
 //!    frees the task.
 //! 2. **The body** (the closure, and later the result) belongs to the thread that took the state out
-//!    of `Pending`, by starting or by cancelling the task. That thread gets a [`RunGuard`]. A task
+//!    of `Pending`, by starting or by cancelling the task. Either gets a [`RunGuard`]. A task
 //!    that is `Pending` always holds its closure, and only the guard can make it `Pending` again.
 //! 3. **The result** stays in the body. The runner gives up its guard by setting `OUTPUT`, and the
 //!    [`RawJoinHandle`] gives up its interest by clearing `JOIN_INTEREST`. While both bits are set
@@ -37,7 +38,7 @@ pub(crate) use id::AtomicTaskId;
 pub use id::TaskId;
 pub(crate) use job::{Called, Job, Once, Periodic, SelfArming, TimerJob, UnstartedFn, WakerJob};
 pub(crate) use raw::{Entry, Header, Metadata, RawJoinHandle, RunGuard, TaskRef};
-pub(crate) use reserve::Reserve;
+pub(crate) use reserve::BlockPool;
 pub(crate) use state::{AfterCancel, AfterMove, AfterStart, Ending, Replace, Stop};
 pub(crate) use waiters::{Sleeper, WaiterKey, Waiters};
 
@@ -46,7 +47,7 @@ use crate::util::sync::Arc;
 /// What a task keeps alive, and reaches its scheduler through.
 pub(crate) trait Owner: Send + Sync + Sized + 'static {
     /// The memory that was set aside for this owner's tasks.
-    fn reserve(&self) -> Option<&Reserve>;
+    fn reserve(&self) -> Option<&BlockPool>;
 
     /// Takes back the reference that a task held.
     fn release(this: Arc<Self>);
@@ -86,7 +87,8 @@ impl Kind {
     }
 }
 
-/// Where a task's entry was last put. It is a hint: whoever follows it checks what is there.
+/// Where a task's entry was last put. A cell's location is a hint: whoever follows it checks what
+/// is there. `ADOPTED` is exact, since a count of references rests on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Location(pub(crate) u32);
 

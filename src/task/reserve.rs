@@ -24,16 +24,16 @@ const BLOCK: usize =
 #[repr(align(16))]
 struct Bytes(#[expect(dead_code, reason = "it is only memory")] [MaybeUninit<u8>; BLOCK]);
 
-pub(crate) struct Reserve {
+pub(crate) struct BlockPool {
     blocks: Box<[UnsafeCell<Bytes>]>,
     links: Box<[AtomicU32]>,
     free: Sharded<CachePadded<IndexStack>>,
 }
 
 // SAFETY: rule 6: a block is used only by the thread that popped its index, or by a task.
-unsafe impl Sync for Reserve {}
+unsafe impl Sync for BlockPool {}
 
-impl Reserve {
+impl BlockPool {
     pub(crate) fn new(tasks: usize, shards: ShardCount) -> Result<Self, OutOfMemory> {
         let count = u32::try_from(tasks).ok().filter(|&count| count < END);
         let indexes = 0..count.ok_or(OutOfMemory)?;

@@ -11,6 +11,9 @@
 //!          Cancelling ─────────▶ Ended ◀──────┴────────────────╯
 //! ```
 //!
+//! That is the way of a recurring task. A one-shot goes straight from `Running` to `Ended`, and one
+//! that is too late to start goes the way of a cancel.
+//!
 //! The deadline is part of the state word. So starting, cancelling and moving a task are each one
 //! compare-and-swap on that word, and exactly one of two that race comes first. `Cancelling` and
 //! `Closing` settle who won before the metrics are updated, and `Ended` is stored after that.

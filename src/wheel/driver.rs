@@ -319,7 +319,8 @@ impl<O: Owner> WheelDriver<O> {
         }) = popped
         {
             let shard = wheel.shards.count().current();
-            self.reinsert_in(wheel, shard, entry, Nanos(deadline.0 + 1));
+            let just_after = Nanos(deadline.0 + 1);
+            self.reinsert_in(wheel, shard, entry, just_after);
         }
     }
 

@@ -86,7 +86,7 @@ pub(crate) struct SlotId(u16);
 impl SlotId {
     /// For deadlines in a tick that has already begun. Every poll of the wheel takes it.
     pub(crate) const INBOX: Self = Self((LEVELS * SLOTS_PER_LEVEL) as u16);
-    /// For deadlines that never come. Only a shutdown or a compaction takes it.
+    /// For deadlines that never come. Only a shutdown or a repacking takes it.
     pub(crate) const PARKED: Self = Self(Self::INBOX.0 + 1);
     pub(crate) const COUNT: usize = Self::PARKED.0 as usize + 1;
     pub(crate) const PER_LEVEL: usize = SLOTS_PER_LEVEL;

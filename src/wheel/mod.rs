@@ -8,8 +8,19 @@
 //!                                 │ │ │ │ 60 cells ──▶ task ──▶ its location: (chunk, cell)
 //! ```
 //!
-//! An entry is in a cell for as long as it is in the wheel, except for the moment in which a thread
-//! moves it to another. So `cancel` can nearly always take it out at once.
+//! | Word | Meaning |
+//! |---|---|
+//! | level | 128 slots of one width. Each level is 64 times coarser than the one below: see [`level`] |
+//! | window | The stretch of time that a slot stands for in this revolution of its level |
+//! | inbox, parked | Two more slots: for deadlines in a tick that has begun, and for those that never come |
+//! | cascade | To insert the entries of a slot again, now that they are nearer |
+//! | expiring | The entries that are about to be due, which the driver keeps in exact order |
+//! | crowd | A slot so full that it is sorted ahead of its time |
+//! | hole, repack | A cell that a cancel has emptied; a cascade whose only purpose is to close holes |
+//!
+//! An entry is in a cell for as long as it is in the wheel, except while a thread moves it to another.
+//! A cascade has one chunk's entries in hand at a time, and a shutdown has them all. So `cancel` can
+//! nearly always take an entry out at once.
 //!
 //! # Inserting, against the driver taking the slot
 //!
@@ -22,6 +33,10 @@
 //! time, or the inserter finds that it was overtaken, takes its entry back and starts again.
 //!
 //! # Cancelling or moving earlier, against a cascade
+//!
+//! Whether a task runs is settled by one compare-and-swap on its state, so no race here can run a
+//! cancelled task. This protocol sees to it that its memory goes at once, and that a task which was
+//! moved earlier is not left in a later slot.
 //!
 //! 1. The canceller changes the task's state, and then tries to take the entry from the cell that
 //!    the task names. If that fails it fences and tries once more.
@@ -43,7 +58,8 @@
 //!
 //! A chunk is reused without a grace period, so a slow thread may be looking at one that now serves
 //! another slot. That loses no entry: the driver seals every cell before it lets a chunk go, and an
-//! inserter that fills a cell after the chunk's reuse finds that its slot's version has changed.
+//! inserter that fills a cell after the chunk's reuse finds that its slot's version has changed. That
+//! cell may even be an expiring one. If the driver gets to it first, it goes by the task's own deadline.
 
 mod arena;
 mod chunk;
@@ -79,7 +95,8 @@ pub(crate) enum Inserted {
     Overtaken,
 }
 
-/// Whether cancels have left so many holes that the driver should repack the entries.
+/// Whether cancels have left so many holes that the driver should repack a shard, or sweep the
+/// expiring entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use = "a sparse wheel keeps its memory until it is polled"]
 pub(crate) enum Density {
@@ -95,7 +112,8 @@ pub(crate) struct Wheel<O: Owner> {
     next_crowd: CachePadded<AtomicU64>,
     /// Entries that have been removed from the expiring chunks since the last sweep.
     expiring_holes: CachePadded<AtomicUsize>,
-    /// Cancelled tasks whose entries were in no cell. Briefly negative if the holder is quick.
+    /// Cancelled tasks whose entries were in no cell, for promise 8's bound on them. The canceller adds
+    /// one, and whoever drops the entry subtracts it, which may come first.
     cancelled_in_flight: CachePadded<AtomicIsize>,
 }
 
@@ -178,7 +196,7 @@ impl<O: Owner> Wheel<O> {
     ) -> Nanos {
         loop {
             let Some(deadline) = task.state().deadline() else {
-                self.discard(entry);
+                self.drop_cancelled(entry);
                 return Nanos::NEVER;
             };
             let inserted = put(entry, deadline);
@@ -186,9 +204,11 @@ impl<O: Owner> Wheel<O> {
             // the entry in its new cell, or this finds the change.
             fence(SeqCst);
             match inserted {
+                // A cancelled task's `None` is less than any deadline.
                 Inserted::PollBy(time) if task.state().deadline() >= Some(deadline) => return time,
                 _ => match self.remove(task) {
                     Some((taken_back, _)) => entry = taken_back,
+                    // Another thread has taken the entry, and plans the poll for it.
                     None => return Nanos::NEVER,
                 },
             }
@@ -226,14 +246,15 @@ impl<O: Owner> Wheel<O> {
         self.remove(task)
     }
 
-    /// Counts a cancelled task whose entry another thread will [`discard`](Self::discard).
+    /// Counts a cancelled task whose entry another thread will [drop](Self::drop_cancelled).
     pub(crate) fn note_cancelled_in_flight(&self, task: &TaskRef<O>) {
         self.count_in_flight(task, 1);
     }
 
     /// Drops the entry of a task that another thread cancelled.
-    pub(crate) fn discard(&self, entry: Entry<O>) {
+    pub(crate) fn drop_cancelled(&self, entry: Entry<O>) {
         self.forget_cancelled_in_flight(&entry);
+        drop(entry);
     }
 
     /// The same, for an entry that the caller drops later.

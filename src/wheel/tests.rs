@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::chunk::ChunkId;
 use super::*;
-use crate::task::{Metadata, Once, Reserve};
+use crate::task::{BlockPool, Metadata, Once};
 use crate::util::epoch;
 use crate::util::sync::Arc;
 use crate::util::trace::Spans;
@@ -21,7 +21,7 @@ const UNLIMITED: Budget = Budget(usize::MAX);
 struct NoOwner;
 
 impl Owner for NoOwner {
-    fn reserve(&self) -> Option<&Reserve> {
+    fn reserve(&self) -> Option<&BlockPool> {
         None
     }
 
