@@ -258,7 +258,7 @@ impl Admission<'_> {
                 }
             }
             (Destination::Caller, _) => Runner::run_on_caller(engine, entry),
-            (Destination::Discard, _) => engine.discard(entry),
+            (Destination::Discard, _) => engine.discard_then(entry, || ()),
         }
     }
 }

@@ -79,7 +79,7 @@ impl Engine {
     }
 
     #[inline(never)]
-    pub(super) fn drop_closure(&self, guard: RunGuard<'_>) {
+    fn drop_closure(&self, guard: RunGuard<'_>) {
         self.callback(|| guard.clear());
     }
 

@@ -65,19 +65,21 @@ impl Engine {
         if self.is_clogged(to) {
             self.sweep_queue();
         }
-        let mut entered = self.try_enter_root(to);
-        // Again after each discard, since another submitter may take the room.
-        while matches!(entered, Err(Refusal::Full)) {
-            let victim = (!self.is_clogged(to)).then(|| self.discard_oldest(priority));
-            // Even with no victim, since a worker may have emptied the queue just now.
-            entered = self.try_enter_root(to);
-            let Some(victim) = victim.flatten() else {
-                break;
+        // It repeats only if another thread has taken the room, or has cancelled the victim.
+        loop {
+            let entered = self.try_enter_root(to);
+            if !matches!(entered, Err(Refusal::Full)) || self.is_clogged(to) {
+                return entered;
+            }
+            let Some(victim) = self.take_victim(priority) else {
+                // A worker may have emptied the queue just now.
+                return self.try_enter_root(to);
             };
-            // Only now, because this offers the victim's room to those who wait for some.
-            self.leave(self.scopes_of(&victim), Some(&victim));
+            match self.discard_then(victim, || self.try_enter_root(to)) {
+                Err(Refusal::Full) => {}
+                entered => return entered,
+            }
         }
-        entered
     }
 
     /// Whether too many cancelled tasks wait in the run queue for a worker to get to them. Delayed
@@ -101,9 +103,8 @@ impl Engine {
         (stale.into_iter()).for_each(|entry| self.notify(self.reinsert(entry)));
     }
 
-    /// Discards the first due one-shot of the lowest priority that has one, up to `highest`. The
-    /// caller counts it out.
-    fn discard_oldest(&self, highest: Priority) -> Option<Entry> {
+    /// Takes the first due one-shot of the lowest priority that has one, up to `highest`.
+    fn take_victim(&self, highest: Priority) -> Option<Entry> {
         let priorities = Priority::DESCENDING
             .into_iter()
             .rev()
@@ -116,32 +117,26 @@ impl Engine {
             self.announce_all();
             let entry = taken?;
             self.count_dequeued(&entry);
-            if !self.is_due(&entry) {
-                self.notify(self.reinsert(entry));
-            } else if let Some(discarded) = self.end_discarded(entry) {
-                return Some(discarded);
+            if self.is_due(&entry) {
+                return Some(entry);
             }
+            self.notify(self.reinsert(entry));
         }
     }
 
-    /// Cancels a task for want of room.
-    pub(super) fn discard(&self, entry: Entry) {
-        if let Some(entry) = self.end_discarded(entry) {
-            self.leave(self.scopes_of(&entry), Some(&entry));
-        }
-    }
-
-    /// Ends a task and drops its closure. Gives the entry back unless it was cancelled already.
-    fn end_discarded(&self, entry: Entry) -> Option<Entry> {
+    /// Cancels a task for want of room. `take_room` is called before the task's destructor, or a waiter
+    /// for capacity, can use the unit that this frees.
+    pub(super) fn discard_then<R>(&self, entry: Entry, take_room: impl FnOnce() -> R) -> R {
         let AfterCancel::End(guard, _) = entry.cancel() else {
-            self.timers.wheel.discard(entry);
-            return None;
+            self.timers.wheel.drop_cancelled(entry);
+            return take_room();
         };
         let scopes = self.scopes_of(&entry);
         scopes.count(Event::Discarded);
         self.record_cancel(scopes, &entry, Ending::Cancelled);
-        self.drop_closure(guard);
-        Some(entry)
+        let taken = take_room();
+        self.clean_up(scopes, guard);
+        taken
     }
 }
 

@@ -245,6 +245,23 @@ fn discard_oldest_cancels_the_front_of_the_workers_queue() {
 }
 
 #[test]
+fn discard_oldest_gives_the_room_to_the_newcomer_and_not_to_a_destructor() {
+    fn resubmitting(handle: Handle, times: usize) {
+        let again = handle.clone();
+        let guard = on_drop(move || {
+            if times > 0 {
+                resubmitting(again, times - 1);
+            }
+        });
+        _ = handle.execute(holding(guard));
+    }
+    let sim = simulation(1, WhenFull::DiscardOldest);
+    resubmitting(sim.handle(), 10);
+    sim.execute(|| ()).unwrap();
+    assert_eq!((sim.metrics().discarded, sim.metrics().queued), (1, 1));
+}
+
+#[test]
 fn discard_oldest_spares_all_but_due_one_shots() {
     let mut sim = simulation(5, WhenFull::DiscardOldest);
     let log = Log::default();
