@@ -24,6 +24,8 @@ const IS_ENABLED: bool = !cfg!(any(tourbillon_loom, tourbillon_asan));
 const SMALLEST: usize = 40;
 const STEP: usize = 16;
 const CLASSES: usize = 7;
+/// That of a header's state word. On 32-bit x86 it is more than a `u64`'s.
+const ALIGN: usize = align_of::<std::sync::atomic::AtomicU64>();
 /// Blocks in a full list. A thread keeps at most two for each class that it uses: 2.5 to 8.5 KiB.
 const BATCH: usize = scaled(32, 1);
 /// Full lists in the depot for each class: 20 to 68 KiB.
@@ -36,12 +38,12 @@ impl Class {
     #[inline(always)]
     fn of(layout: Layout) -> Option<Self> {
         let index = layout.size().saturating_sub(SMALLEST).div_ceil(STEP);
-        (index < CLASSES && layout.align() <= align_of::<u64>()).then_some(Self(index))
+        (index < CLASSES && layout.align() <= ALIGN).then_some(Self(index))
     }
 
     #[inline(always)]
     fn layout(self) -> Layout {
-        Layout::from_size_align(SMALLEST + self.0 * STEP, align_of::<u64>()).expect("it is small")
+        Layout::from_size_align(SMALLEST + self.0 * STEP, ALIGN).expect("it is small")
     }
 }
 
