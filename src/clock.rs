@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use crate::util::platform;
 use crate::util::sync::{self, AtomicU64};
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
@@ -50,21 +51,33 @@ impl Nanos {
     }
 }
 
-/// The instant that [`Nanos`] count from.
+/// Converts between instants and [`Nanos`].
+///
+/// It keeps the instant at which the clock started, since the origin itself may be no `Instant`:
+/// Windows has none from before the machine started.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Origin(Instant);
+pub(crate) struct Origin {
+    start: Instant,
+}
 
 impl Origin {
-    /// How far the origin lies before the clock's start, so that past deadlines keep their value.
-    const PAST: Duration = Duration::from_secs(sync::scaled(365 * 24 * 3600, 0) as u64);
+    /// What every clock shows at its start: a year, so that past deadlines keep their value.
+    const START: Nanos = Nanos(sync::scaled(365 * 24 * 3600, 0) as u64 * NANOS_PER_SECOND);
 
     #[inline]
     pub(crate) fn nanos(self, instant: Instant) -> Nanos {
-        Nanos::ZERO.after(instant.saturating_duration_since(self.0))
+        // Not `checked_duration_since`, which on Windows takes a slightly earlier instant for equal.
+        match instant >= self.start {
+            true => Self::START.after(instant.saturating_duration_since(self.start)),
+            false => Self::START.before(self.start.saturating_duration_since(instant)),
+        }
     }
 
     pub(crate) fn instant(self, time: Nanos) -> Instant {
-        self.0 + time.since(Nanos::ZERO)
+        match time >= Self::START {
+            true => self.start + time.since(Self::START),
+            false => platform::saturating_sub(self.start, Self::START.since(time)),
+        }
     }
 }
 
@@ -76,19 +89,16 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub(crate) fn real() -> Self {
-        let start = sync::now();
         Self {
-            // Not every platform has instants from before it booted.
-            origin: Origin(start.checked_sub(Origin::PAST).unwrap_or(start)),
+            origin: Origin { start: sync::now() },
             simulated: None,
         }
     }
 
     pub(crate) fn simulated() -> Self {
         // A fixed start, so that a simulation meets the wheel's slots alike in every run.
-        let start = Nanos::ZERO.after(Origin::PAST);
         Self {
-            simulated: Some(AtomicU64::new(start.0)),
+            simulated: Some(AtomicU64::new(Origin::START.0)),
             ..Self::real()
         }
     }
@@ -122,9 +132,11 @@ impl Clock {
         }
     }
 
-    /// The instant at which a wait for `time` ends, if it ever does.
+    /// The instant at which a wait for `time` ends, if it ever does. That is before `time` if the
+    /// system could not wait for so long.
     pub(crate) fn wait_limit(&self, time: Nanos) -> Option<Instant> {
-        (!time.is_never()).then(|| self.origin.instant(time))
+        let latest = platform::LONGEST_TIMEOUT.map_or(time, |longest| self.now().after(longest));
+        (!time.is_never()).then(|| self.origin.instant(time.min(latest)))
     }
 }
 

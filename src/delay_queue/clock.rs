@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use crate::clock::{Clock, Nanos};
 use crate::handle::Handle;
 use crate::time::{Sleep, process_timer};
+use crate::util::platform::saturating_sub;
 
 /// Like [`Nanos`], but signed, so that a deadline from before the clock's origin stays exact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,7 +69,7 @@ impl Source {
         let origin = self.clock().origin;
         match origin.nanos(instant) {
             Nanos::ZERO => {
-                let before = origin.instant(Nanos::ZERO) - instant;
+                let before = (origin.instant(Nanos::ZERO)).saturating_duration_since(instant);
                 Time(-Time::from(Nanos::ZERO.after(before)).0)
             }
             after => after.into(),
@@ -80,7 +81,7 @@ impl Source {
         let instant = self.clock().origin.instant(time.nanos());
         match time.0 {
             0.. => instant,
-            before => instant - Duration::from_nanos(before.unsigned_abs()),
+            before => saturating_sub(instant, Duration::from_nanos(before.unsigned_abs())),
         }
     }
 

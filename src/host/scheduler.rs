@@ -8,7 +8,7 @@ use crate::engine::Phase;
 use crate::error::ConfigError;
 use crate::handle::Handle;
 use crate::pool::Pool;
-use crate::util::sync::Arc;
+use crate::util::sync::{self, Arc};
 
 /// A pool of workers that run closures now, after a delay or periodically.
 ///
@@ -16,6 +16,13 @@ use crate::util::sync::Arc;
 ///
 /// Dropping it cancels periodic tasks and those that are not yet due, lets the due ones finish, and
 /// joins its threads. Dropped from one of its own tasks or hooks, it does the same without waiting.
+/// So it does on Windows from a thread-local's destructor, during which no other thread can exit.
+///
+/// # Forking
+///
+/// The child of a `fork` has none of a scheduler's threads, and must neither use nor drop one that
+/// it inherits: [`forget`](std::mem::forget) it, and build another. If the parent has used
+/// [`time`](crate::time), the child must also [`enter`](Handle::enter) the new one for that.
 ///
 /// # Examples
 ///
@@ -91,7 +98,8 @@ impl Drop for Scheduler {
     fn drop(&mut self) {
         let engine = self.engine();
         engine.shut_down(engine.scopes(None), Phase::Closing);
-        if let Some(pool) = self.pool.as_ref().filter(|_| !engine.is_calling()) {
+        let can_wait = !engine.is_calling() && sync::can_wait_for_threads();
+        if let Some(pool) = self.pool.as_ref().filter(|_| can_wait) {
             self.await_termination(Duration::MAX);
             pool.join();
         }

@@ -32,7 +32,7 @@ pub use self::spec::ThreadSpec;
 use crate::clock::Nanos;
 use crate::engine::{Engine, Hook, Host, Priority};
 use crate::error::{ConfigError, RejectReason};
-use crate::util::platform::Affinity;
+use crate::util::platform::Inherited;
 use crate::util::sync::{
     Arc, AtomicU64, AtomicUsize, Futex, JoinHandle, Mutex, Parker, fence, scaled,
 };
@@ -57,8 +57,8 @@ pub(crate) struct PoolSettings {
 pub(crate) struct Pool {
     settings: PoolSettings,
     factory: Hook<Factory>,
-    /// That of the thread that built the pool.
-    affinity: Affinity,
+    /// What each thread starts with: the settings of the one that built the pool.
+    inherited: Inherited,
     /// How many ordinary workers there are, and should be. Both change under the registry's lock.
     live: AtomicUsize,
     target: AtomicUsize,
@@ -77,7 +77,7 @@ impl Pool {
     pub(crate) fn new(settings: PoolSettings, factory: Hook<Factory>) -> Self {
         Self {
             factory,
-            affinity: Affinity::of_this_thread(),
+            inherited: Inherited::of_this_thread(),
             live: AtomicUsize::new(0),
             target: AtomicUsize::new(settings.workers),
             idle: Idle::new(match settings.keep_alive {

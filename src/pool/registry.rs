@@ -94,7 +94,7 @@ impl Pool {
         let spec = ThreadSpec::new(engine, this, job);
         this.reap();
         let never_ran = lock(&this.registry).never_ran;
-        let thread = this.affinity.lend(|| this.call_factory(engine, spec))?;
+        let thread = this.inherited.lend(|| this.call_factory(engine, spec))?;
         let mut registry = lock(&this.registry);
         registry.threads.extend(thread);
         match registry.never_ran == never_ran || engine.phase() >= Phase::Stopped {

@@ -52,15 +52,18 @@ impl ThreadSpec {
     }
 
     /// Does the thread's work, and returns when the scheduler no longer needs it.
+    ///
+    /// On Linux the thread has 1 ns of timer slack until then, so that its waits end on time. Threads
+    /// and processes that a task starts inherit that.
     pub fn run(self) {
         let Self { mut guard, .. } = self;
         let (engine, pool) = (guard.engine.clone(), guard.pool.clone());
-        platform::sharpen_timed_waits();
-        enter(&engine, Role::Host, || match guard.job {
+        let work = || match guard.job {
             Job::Timer => timer_thread::run(&engine, &pool),
             Job::Reserved(_) => worker::run(&engine, &pool, Class::Reserved, &mut guard),
             _ => worker::run(&engine, &pool, Class::Ordinary, &mut guard),
-        });
+        };
+        platform::with_sharp_timed_waits(|| enter(&engine, Role::Host, work));
     }
 }
 

@@ -11,6 +11,7 @@ mod support;
 mod affinity;
 mod closures;
 mod crowds;
+mod fork;
 mod memory_cap;
 mod no_threads;
 mod panics;

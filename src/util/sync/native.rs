@@ -4,11 +4,11 @@ use std::alloc::Layout;
 use std::io;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
-use std::sync::{Condvar, OnceLock};
-use std::thread::{self, Thread};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use super::lock;
+use crate::util::platform::exit;
+use crate::util::platform::wait::{self, Wait};
 
 pub(crate) use std::sync::atomic::{
     AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence,
@@ -18,6 +18,8 @@ pub(crate) use std::thread::JoinHandle;
 pub(crate) use std::thread_local;
 
 pub(crate) use crossbeam_queue::{ArrayQueue, SegQueue};
+
+pub(crate) use exit::can_wait_for_threads;
 
 /// The size that users get. Loom takes the second, to reach the same edges in a few steps.
 pub(crate) const fn scaled(real: usize, _modelled: usize) -> usize {
@@ -82,8 +84,8 @@ pub(crate) unsafe fn deallocate(memory: NonNull<u8>, layout: Layout) {
 /// A word that threads can sleep on.
 pub(crate) struct Futex {
     pub(crate) word: AtomicU32,
-    /// `atomic-wait` has no timeout, so sleepers that may need one use a condition variable.
-    timed: Option<(Mutex<()>, Condvar)>,
+    /// `atomic-wait` has no timeout, so sleepers that may need one wait here.
+    timed: Option<wait::Queue>,
 }
 
 impl Futex {
@@ -103,17 +105,9 @@ impl Futex {
 
     /// Sleeps if the word is zero, and may return for nothing. Only a timed futex heeds `until`.
     pub(crate) fn wait(&self, until: Option<Instant>) {
-        let Some((mutex, condvar)) = &self.timed else {
-            return atomic_wait::wait(&self.word, 0);
-        };
-        let guard = lock(mutex);
-        if self.word.load(Relaxed) == 0 {
-            match until {
-                Some(until) => {
-                    drop(condvar.wait_timeout(guard, until.saturating_duration_since(now())))
-                }
-                None => drop(condvar.wait(guard)),
-            }
+        match &self.timed {
+            None => atomic_wait::wait(&self.word, 0),
+            Some(queue) => queue.wait(&self.word, until.map(time_until)),
         }
     }
 
@@ -129,42 +123,56 @@ impl Futex {
     pub(crate) fn wake_one(&self) {
         match &self.timed {
             None => atomic_wait::wake_one(&self.word),
-            Some((mutex, condvar)) => {
-                drop(lock(mutex));
-                condvar.notify_one();
-            }
+            Some(queue) => queue.wake_one(&self.word),
         }
     }
 }
 
+fn time_until(limit: Instant) -> Duration {
+    limit.saturating_duration_since(now())
+}
+
 /// Lets one thread sleep until another, which takes no lock, tells it to go on.
-#[derive(Default)]
+///
+/// The thread's own token would not do: a user's code on that thread may consume it, and it is gone
+/// before the last destructors run.
 pub(crate) struct Parker {
-    /// Apart from the thread's own token, which a user's code on that thread may consume.
-    notified: AtomicBool,
-    sleeper: OnceLock<Thread>,
+    state: AtomicU32,
+    sleeper: wait::Single,
+}
+
+impl Default for Parker {
+    fn default() -> Self {
+        Self {
+            state: AtomicU32::new(Self::AWAKE),
+            sleeper: Default::default(),
+        }
+    }
 }
 
 impl Parker {
+    const PARKED: u32 = 0;
+    const AWAKE: u32 = 1;
+    const NOTIFIED: u32 = 2;
+
     /// Sleeps until notified or until `until`. Always called by the same thread.
     pub(crate) fn park(&self, until: Option<Instant>) {
-        self.sleeper.get_or_init(thread::current);
-        // AcqRel, with `unpark`: it sees `sleeper`, or this sees what was written before it.
-        while !self.notified.swap(false, AcqRel) {
-            match until.map(|until| until.saturating_duration_since(now())) {
-                None => thread::park(),
-                Some(left) if left.is_zero() => return,
-                Some(left) => thread::park_timeout(left),
+        // An `unpark` from here on finds this thread parked, or stays in the state.
+        let _ = (self.state).compare_exchange(Self::AWAKE, Self::PARKED, Relaxed, Relaxed);
+        while self.state.load(Relaxed) == Self::PARKED {
+            match until.map(time_until) {
+                Some(Duration::ZERO) => break,
+                left => self.sleeper.wait(&self.state, left),
             }
         }
+        // AcqRel, with `unpark`: this sees what was written before each one that it consumes.
+        self.state.swap(Self::AWAKE, AcqRel);
     }
 
     pub(crate) fn unpark(&self) {
         // AcqRel: see `park`.
-        if !self.notified.swap(true, AcqRel) {
-            if let Some(sleeper) = self.sleeper.get() {
-                sleeper.unpark();
-            }
+        if self.state.swap(Self::NOTIFIED, AcqRel) == Self::PARKED {
+            self.sleeper.wake_one(&self.state);
         }
     }
 }
@@ -178,7 +186,7 @@ pub(crate) fn spawn(
 
 /// Waits for `thread` to exit, unless it is this one. Returns what it panicked with, if it did.
 pub(crate) fn join(thread: JoinHandle<()>) -> thread::Result<()> {
-    if thread.thread().id() == thread::current().id() {
+    if exit::is_current(&thread) {
         return Ok(());
     }
     thread.join()

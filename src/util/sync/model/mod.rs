@@ -71,6 +71,10 @@ pub(crate) fn join(thread: JoinHandle<()>) -> thread::Result<()> {
     thread.join()
 }
 
+pub(crate) fn can_wait_for_threads() -> bool {
+    true
+}
+
 pub(crate) fn has_exited(_thread: &JoinHandle<()>) -> bool {
     false
 }
