@@ -95,13 +95,14 @@ fn a_cancelled_task_has_not_expired() {
 fn a_timer_and_a_periodic_task_lose_the_run_and_go_on() {
     for mut host in every_host() {
         let (tally, gate) = (Tally::default(), host.hold());
-        let strict = host.with_max_lateness(HOUR);
+        let strict = host.with_max_lateness(PATIENCE);
         host.stall(if let Host::Simulation(_) = host {
             DAY
         } else {
             NOW
         });
-        let long_ago = host.now() - 2 * HOUR;
+        // Windows has no instant from before the machine started.
+        let long_ago = host.now() - 2 * PATIENCE;
         let timer = strict.timer(tally.task()).unwrap();
         timer.arm_at(long_ago);
         let periodic = strict

@@ -19,6 +19,11 @@ struct Entry {
     deadline: Instant,
 }
 
+/// Windows has no instant from before the machine started.
+fn before(now: Instant, span: Duration) -> Instant {
+    now.checked_sub(span).unwrap_or(now)
+}
+
 struct Run {
     rng: Rng,
     sim: Simulation,
@@ -61,7 +66,7 @@ impl Run {
             self.favourites[which] = now + ns(self.rng.u64(..1 << self.scale) >> (2 * which));
         }
         match self.rng.u8(..16) {
-            0 => now - span,
+            0 => before(now, span),
             1..5 => now + span,
             5..7 => self.favourites[which] + span / 1024,
             _ => self.favourites[which],
@@ -91,9 +96,10 @@ impl Run {
 
     fn insert(&mut self, deadline: Instant) {
         let value = self.rng.u64(..);
-        let key = match deadline.checked_duration_since(self.sim.now()) {
-            Some(delay) if self.rng.bool() => self.queue.insert(value, delay),
-            _ => self.queue.insert_at(value, deadline),
+        // Not `checked_duration_since`, which on Windows takes a slightly earlier instant for equal.
+        let key = match deadline >= self.sim.now() && self.rng.bool() {
+            true => self.queue.insert(value, deadline - self.sim.now()),
+            false => self.queue.insert_at(value, deadline),
         };
         self.keys.push(key);
         self.record(value, key, deadline);
@@ -145,7 +151,7 @@ impl Run {
             400..500 => self.remove(),
             500..800 => self.follow_next_wake(),
             800..900 => _ = self.pop(now),
-            900..930 => _ = self.pop(now - span),
+            900..930 => _ = self.pop(before(now, span)),
             930..970 => self.sim.stall(span),
             970..985 => while self.pop(now) {},
             985..990 => _ = self.pop(now + span),
