@@ -221,8 +221,8 @@ impl Builder {
     /// as do a panic, starting a worker, a [`Group`](crate::Group)'s list of tasks, and a full
     /// scheduler's [policy](WhenFull).
     ///
-    /// It takes 500 to 600 bytes a task, and up to 400 more on a machine with many cores. The wheel's
-    /// slots add 7 MB, or 1 MB on a [`Simulation`].
+    /// It takes about 500 bytes a task, 600 with `tracing`, and up to 400 more on a machine with many
+    /// cores. The wheel's slots add 7 MB, or 1 MB on a [`Simulation`].
     ///
     /// # Examples
     ///

@@ -17,8 +17,8 @@ const CACHES: usize = MIB + 512 * KIB;
 /// A few times the size of a task with a small closure.
 const BYTES_PER_TASK: usize = 320;
 
-/// A group is allowed the bytes of this many tasks.
-pub const TASKS_PER_GROUP: usize = 2;
+/// A group is allowed the bytes of this many tasks, which is just under a kilobyte.
+pub const TASKS_PER_GROUP: usize = 3;
 
 pub fn allowed_bytes(live_tasks: usize) -> usize {
     CACHES + live_tasks * BYTES_PER_TASK

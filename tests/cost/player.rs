@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use tourbillon::Scheduler;
+use tourbillon::{Scheduler, WhenFull};
 
 use super::handles::Handles;
 use super::host::{Backlog, Host};
@@ -214,7 +214,13 @@ impl<'a> Player<'a> {
             Op::Add(kind, deadlines, via) => {
                 let deadline = self.draw(deadlines);
                 let (handle, group) = self.handles.pick(via, &mut self.rng, &mut self.steps);
-                let task = Task::start(&handle, kind, deadline, &self.probe, &mut self.steps);
+                // The search for a victim passes each queued recurring task once, so its cost is
+                // bounded only on average.
+                let steps = match self.will_discard() {
+                    true => &mut Steps::default(),
+                    false => &mut self.steps,
+                };
+                let task = Task::start(&handle, kind, deadline, &self.probe, steps);
                 if let Some(mut task) = task {
                     self.groups += usize::from(group.is_some());
                     task.group = group;
@@ -250,6 +256,11 @@ impl<'a> Player<'a> {
                 self.check_bytes(backlog);
             }
         }
+    }
+
+    fn will_discard(&self) -> bool {
+        self.shape.when_full == Some(WhenFull::DiscardOldest)
+            && self.host.handle().metrics().pending == self.batch
     }
 
     fn move_task(&mut self, pick: Pick, how: Move) {
