@@ -215,10 +215,16 @@ impl Locked<'_> {
         Some(queued.entry)
     }
 
+    #[inline]
     pub(super) fn front(&mut self, lane: Lane) -> Option<&Queued> {
-        if self.fifos[lane.index()].is_empty() {
-            return None;
+        match self.fifos[lane.index()].is_empty() {
+            true => None,
+            false => self.buffer_front(lane),
         }
+    }
+
+    #[inline(never)]
+    fn buffer_front(&mut self, lane: Lane) -> Option<&Queued> {
         if self.buffers[lane.index()].passed.is_empty() {
             self.fill_rest(lane.index());
         }
@@ -269,7 +275,9 @@ impl Locked<'_> {
 
     fn fill_rest(&mut self, index: usize) {
         if self.buffers[index].rest.is_empty() {
-            self.buffers[index].rest.extend(self.fifos[index].pop());
+            if let Some(queued) = self.fifos[index].pop() {
+                self.buffers[index].rest.push_back(queued);
+            }
             self.publish(index);
         }
     }

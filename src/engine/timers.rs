@@ -170,11 +170,13 @@ impl Poller<'_> {
     ) -> Nanos {
         let (driver, wheel) = (&mut *self.driver, &self.timers.wheel);
         driver.advance(wheel, now);
+        let pin = wheel.pin();
         while let Some((entry, deadline)) = driver.pop_due(wheel, now, &mut slice.release) {
             release(entry, deadline);
             // Each entry has been cascaded a few times, so this keeps ahead of a steady stream.
             slice.chores.0 += 2;
         }
+        drop(pin);
         driver.do_chores(wheel, now, slice.chores);
         driver.frontier().min(Nanos(now.0 + 1))
     }

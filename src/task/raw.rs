@@ -24,6 +24,7 @@ use crate::util::sync::{Arc, AtomicU32, Canary, UnsafeCell};
 use crate::util::unwind::contain;
 
 /// The part of a task that is the same for every job: 40 bytes.
+#[repr(C)]
 pub(crate) struct Header<O: 'static> {
     canary: Canary,
     state: State,
@@ -257,6 +258,12 @@ impl<O: Owner> TaskRef<O> {
     #[inline]
     pub(crate) fn location(&self) -> Location {
         Location(self.header().location.load(Relaxed))
+    }
+
+    /// Reads both ends of the header, which often lies in two cache lines.
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        std::hint::black_box((self.header().state.deadline(), self.location()));
     }
 
     /// Marks a task in the run queue as stale or as fresh again. Returns whether this call did.

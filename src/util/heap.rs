@@ -9,7 +9,8 @@ use super::meter;
 
 /// Items in a page. For keys of 24 bytes that is 12 KiB.
 const PAGE: usize = 512;
-/// Four children halve the depth of a binary heap, and lie in two cache lines.
+/// Four children halve the depth of a binary heap, and lie in two cache lines. The root has only
+/// three, so that no item's children straddle two pages.
 const ARITY: usize = 4;
 
 pub(crate) struct Heap<T> {
@@ -98,15 +99,23 @@ impl<T: Copy + Ord> Heap<T> {
 
     #[inline]
     fn least_child(&self, parent: usize) -> Option<(usize, T)> {
-        let first = parent * ARITY + 1;
-        let children = (first..self.len.min(first + ARITY)).map(|child| (child, self.get(child)));
-        children.reduce(|least, next| if next.1 < least.1 { next } else { least })
+        let first = (parent * ARITY).max(1);
+        let count = self.len.min((parent + 1) * ARITY).checked_sub(first)?;
+        let children = &self.pages.get(first / PAGE)?[first % PAGE..][..count];
+        // By arithmetic, since no branch on which is less could be predicted.
+        let lesser = |a: usize, b: usize| a + (b - a) * usize::from(children[b] < children[a]);
+        let least = match count {
+            0 => return None,
+            ARITY => lesser(lesser(0, 1), lesser(2, 3)),
+            _ => (1..count).fold(0, lesser),
+        };
+        Some((first + least, children[least]))
     }
 
     #[inline]
     fn sift_up(&mut self, mut gap: usize, item: T) {
         while gap > 0 {
-            let parent = (gap - 1) / ARITY;
+            let parent = gap / ARITY;
             let above = self.get(parent);
             if above <= item {
                 break;

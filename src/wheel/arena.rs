@@ -159,6 +159,10 @@ impl<O: Owner> Arena<O> {
         Some((chunk, Some(pin)))
     }
 
+    pub(super) fn has_overflowed(&self) -> bool {
+        self.directory.get().is_some()
+    }
+
     /// The chunk with a number that the caller allocated, or found on a list that it owns.
     #[inline]
     pub(super) fn owned(&self, id: ChunkId) -> ChunkRef<'_, O> {

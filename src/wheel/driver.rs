@@ -12,6 +12,8 @@
 //! To cascade a chunk is to insert each of its entries again, by the deadline that its task has now.
 //! That is a finer level, or the expiring entries if the deadline's tick has begun. The same step
 //! also repacks a shard that is half holes, and sorts a crowded slot ahead of its time.
+//!
+//! A driver that is behind goes through the time that it missed in strides, as `pop_due` needs them.
 
 use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -33,6 +35,9 @@ use crate::util::{OutOfMemory, meter};
 
 /// How long to leave a preempted thread to unpin at first: a few of the kernel's time slices.
 const RECLAIM_RETRY: Duration = Duration::from_millis(10);
+/// The elapsed time stays within this of the earliest entry. A backlog then goes down the levels as it
+/// would have on time, instead of into one large heap, which would slow the driver when it is behind.
+const STRIDE: Duration = Duration::from_millis(1);
 /// Sealing an empty chunk takes about as long as moving this many entries.
 const CHUNK_COST: usize = CELLS.div_ceil(12);
 
@@ -76,6 +81,8 @@ pub(crate) struct WheelDriver<O: Owner> {
     /// How many of those are repacking a shard.
     repacking: usize,
     expiring: Expiring,
+    /// While the elapsed time lags behind the clock, the levels may hold due entries from this time on.
+    untaken: Nanos,
     garbage: Garbage,
     /// When to look at a grace period that was held up, and how long the last wait for it was.
     retry: Option<(Nanos, Duration)>,
@@ -93,6 +100,7 @@ impl<O: Owner> WheelDriver<O> {
             cascades: Heap::default(),
             repacking: 0,
             expiring: Expiring::default(),
+            untaken: Nanos::NEVER,
             garbage: Garbage::None,
             retry: None,
             ran_out: false,
@@ -115,19 +123,7 @@ impl<O: Owner> WheelDriver<O> {
 
     /// Takes the slots that need attention at `now`. The number of slots bounds it.
     pub(crate) fn advance(&mut self, wheel: &Wheel<O>, now: Nanos) {
-        let old = wheel.elapsed();
-        let new = old.max(Elapsed(now));
-        if new.is_in_later_tick_than(old) {
-            wheel.elapsed.store(new.0.0, Relaxed);
-            // With `Wheel::insert`: this finds the slot occupied, or its inserter finds the new time.
-            fence(SeqCst);
-            for level in Level::all().take_while(|&level| new.may_take(level, old)) {
-                let windows = old.windows(level, wheel.occupied(level));
-                for window in windows.take_while(|&window| new.has_passed(window)) {
-                    self.take_window(wheel, window, Purpose::Cascade);
-                }
-            }
-        }
+        self.take_passed(wheel, now);
         for slots in wheel.shards.iter() {
             if slots.is_occupied(SlotId::INBOX) {
                 self.take(slots, SlotId::INBOX, Nanos::ZERO, Purpose::Cascade);
@@ -143,6 +139,36 @@ impl<O: Owner> WheelDriver<O> {
         self.expiring.consider_sweep(&wheel.expiring_holes);
     }
 
+    /// Raises the elapsed time towards `now`, and takes the slots that it passes.
+    fn take_passed(&mut self, wheel: &Wheel<O>, now: Nanos) {
+        let old = wheel.elapsed();
+        let new = old.max(Elapsed(self.reach(wheel, now)));
+        self.untaken = match new.0 < now {
+            true => Nanos(new.0.0 + 1),
+            false => Nanos::NEVER,
+        };
+        if new.is_in_later_tick_than(old) {
+            wheel.elapsed.store(new.0.0, Relaxed);
+            // With `Wheel::insert`: this finds the slot occupied, or its inserter finds the new time.
+            fence(SeqCst);
+            for level in Level::all().take_while(|&level| new.may_take(level, old)) {
+                let windows = old.windows(level, wheel.occupied(level));
+                for window in windows.take_while(|&window| new.has_passed(window)) {
+                    self.take_window(wheel, window, Purpose::Cascade);
+                }
+            }
+        }
+    }
+
+    /// How far the elapsed time may go: to `now`, unless the driver has fallen behind.
+    fn reach(&self, wheel: &Wheel<O>, now: Nanos) -> Nanos {
+        let in_hand = self.earliest_in_hand();
+        let recent = now.before(STRIDE);
+        let in_levels = (wheel.elapsed().0 < recent).then(|| wheel.next_window(recent));
+        let first = (in_levels.flatten()).map_or(in_hand, |(_, time)| time.min(in_hand));
+        now.min(first.after(STRIDE))
+    }
+
     /// The next entry that is due at `now`, with its deadline, unless the budget runs out first.
     pub(crate) fn pop_due(
         &mut self,
@@ -151,6 +177,11 @@ impl<O: Owner> WheelDriver<O> {
         budget: &mut Budget,
     ) -> Option<(Entry<O>, Nanos)> {
         while !budget.is_spent() && self.frontier() <= now {
+            if self.untaken <= self.earliest_in_hand() {
+                self.take_passed(wheel, now);
+                budget.spend(CHUNK_COST);
+                continue;
+            }
             if self.earliest_cascade() <= self.expiring.earliest() {
                 budget.spend(self.cascade_chunk(wheel));
                 continue;
@@ -170,6 +201,10 @@ impl<O: Owner> WheelDriver<O> {
 
     /// After an `advance`: every entry that is due before this time has been given out.
     pub(crate) fn frontier(&self) -> Nanos {
+        self.earliest_in_hand().min(self.untaken)
+    }
+
+    fn earliest_in_hand(&self) -> Nanos {
         self.earliest_cascade().min(self.expiring.earliest())
     }
 
@@ -180,6 +215,7 @@ impl<O: Owner> WheelDriver<O> {
     /// Does work that can wait, until there is none or the budget is spent.
     pub(crate) fn do_chores(&mut self, wheel: &Wheel<O>, now: Nanos, mut budget: Budget) {
         self.ran_out = false;
+        let pin = wheel.pin();
         while !budget.is_spent() {
             let cost = if !self.cascades.is_empty() {
                 self.cascade_chunk(wheel)
@@ -201,6 +237,8 @@ impl<O: Owner> WheelDriver<O> {
             budget.spend(cost);
             self.ran_out = budget.is_spent();
         }
+        // A grace period cannot end while this thread is pinned.
+        drop(pin);
         if self.reclaim_time(wheel) <= now {
             self.reclaim(wheel, now);
         }
@@ -227,7 +265,7 @@ impl<O: Owner> WheelDriver<O> {
     /// When the wheel next needs a poll. A deadline, but not a chore, may wait for `coalesce`.
     pub(crate) fn next_poll(&self, wheel: &Wheel<O>, now: Nanos, coalesce: Duration) -> Nanos {
         let mut next = self.expiring.earliest();
-        let has_work = next <= now
+        let has_work = next.min(self.untaken) <= now
             || !self.cascades.is_empty()
             || self.ran_out
             || self.expiring.is_sweeping()
@@ -335,7 +373,7 @@ impl<O: Owner> WheelDriver<O> {
                 Purpose::Cascade | Purpose::Repack => Nanos::ZERO,
             };
             // In a pass of their own, with no atomic update between them, the cache misses overlap.
-            (entries.iter()).for_each(|entry| _ = std::hint::black_box(entry.location()));
+            entries.iter().for_each(|entry| entry.prefetch());
             for entry in entries.drain(..) {
                 self.reinsert_in(wheel, shard, entry, sort_before);
             }

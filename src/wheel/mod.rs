@@ -84,6 +84,7 @@ use self::slots::{MIN_WASTED_CHUNKS, Put, Slots};
 use crate::clock::Nanos;
 use crate::task::{Entry, Kind, Owner, TaskRef};
 use crate::util::OutOfMemory;
+use crate::util::epoch::{self, Guard};
 use crate::util::shard::{Shard, ShardCount, Sharded};
 use crate::util::sync::{AtomicIsize, AtomicU64, AtomicUsize, fence, scaled};
 
@@ -138,6 +139,11 @@ impl<O: Owner> Wheel<O> {
     fn elapsed(&self) -> Elapsed {
         // SeqCst, with the fence in `WheelDriver::advance`: see the module's first protocol.
         Elapsed(Nanos(self.elapsed.load(SeqCst)))
+    }
+
+    /// A pin for a run of steps, if they may need any. Theirs then cost no fence.
+    pub(crate) fn pin(&self) -> Option<Guard> {
+        self.arena.has_overflowed().then(epoch::pin)
     }
 
     /// Inserts the entry of a task that no other thread can cancel or move yet.
