@@ -394,6 +394,25 @@ fn an_earlier_deadline_against_the_watcher_going_to_sleep() {
     );
 }
 
+/// If the other worker took its permit, the watcher would sleep on with the limit that it had.
+#[test]
+fn the_watcher_being_woken_against_another_worker_parking() {
+    check_workers(2, |scheduler, _| {
+        let [(block, unblock), (wait, open)] = [gate(), gate()];
+        scheduler.execute(block).unwrap();
+        settle_and_catch_up();
+        scheduler.schedule(ns(5), open).unwrap();
+        let race = || {
+            unblock();
+            scheduler.execute(|| ()).unwrap();
+        };
+        explore_then(race, || {
+            advance_clock(ns(5));
+            wait();
+        });
+    });
+}
+
 /// The timer thread looks for a stall of the first task just as the second begins.
 #[test]
 fn a_run_beginning_against_a_look_for_stalls() {

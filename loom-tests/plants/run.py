@@ -1,118 +1,193 @@
 #!/usr/bin/env python3
-"""Plants the bugs of plants.toml in a scratch copy, one at a time, and checks that each is caught.
+"""Plants the bugs of plants.toml in a scratch copy, and checks that each is caught.
 
-Usage: run.py [--check | part of a name ...]. It needs Python 3.11.
-With --check it only makes sure that every plant still applies, and that every fence is listed.
+Usage: run.py [--check | --models | part of a name ...]. It needs Python 3.11.
+With --check it only makes sure that every plant still applies and names checks that exist.
+With --models it leaves out the checks that are not loom's, which need a build of their own.
+
+All the bugs are compiled into one build, each behind a switch that the environment sets.
 """
 
-import shutil
+import functools
+import os
 import subprocess
 import sys
-import tempfile
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-FENCE = "fence(SeqCst);"
-PATIENCE_SECONDS = 600
+TARGET = HERE.parent / "target"
+COPY = TARGET / "plants"
+# How far after `near` a plant's `old` may be, in characters.
+REACH = 2500
+PATIENCE_SECONDS = 300
+
+SWITCH = """
+fn is_planted(name: &str) -> bool {
+    static PLANT: std::sync::OnceLock<String> = std::sync::OnceLock::new();
+    PLANT.get_or_init(|| std::env::var("TOURBILLON_PLANT").unwrap_or_default()) == name
+}
+"""
+
+# The flags of `.ci/sanitize address`.
+SANITIZED = {
+    "RUSTC_BOOTSTRAP": "1",
+    "RUSTFLAGS": "-Zsanitizer=address --cfg=tourbillon_asan",
+    "CARGO_PROFILE_TEST_DEBUG": "0",
+}
 
 
 @dataclass(frozen=True)
-class Site:
-    """The first `old` that follows `near`, which occurs once in `file`."""
+class Check:
+    """A test in one of cargo's targets, or with no `target` a model."""
+
+    name: str
+    target: str | None = None
+    # What the failure must say, if not any will do.
+    report: str = ""
+
+    def exists(self) -> bool:
+        folders = ["src", "tests"] if self.target else ["loom-tests/models"]
+        files = (file for folder in folders for file in (ROOT / folder).rglob("*.rs"))
+        return any(f"fn {self.name.rpartition('::')[2]}()" in file.read_text() for file in files)
+
+
+@dataclass(frozen=True)
+class Plant:
+    """Puts `new` for the first expression `old` after `near`, which occurs once in `file`."""
 
     name: str
     file: str
     near: str
-    old: str = FENCE
+    old: str
+    new: str = "()"
+    models: list[str] = field(default_factory=list)
+    test: dict[str, str] | None = None
 
-    def offset(self) -> int:
-        source = (ROOT / self.file).read_text()
+    def checks(self) -> list[Check]:
+        return [*map(Check, self.models), *([Check(**self.test)] if self.test else [])]
+
+    def offset(self, source: str) -> int:
         start = source.find(self.near)
         offset = source.find(self.old, start)
-        if source.count(self.near) != 1 or not 0 <= offset - start < 1000:
+        if source.count(self.near) != 1 or not 0 <= offset - start < REACH:
             sys.exit(f"'{self.name}' no longer applies to {self.file}")
         return offset
 
-
-@dataclass(frozen=True, kw_only=True)
-class Plant(Site):
-    """Its `check` is a model, or else a test in the `program` that these cargo arguments name."""
-
-    check: str
-    program: str | None = None
-    new: str = ""
-
-    def planted(self) -> str:
-        source, offset = (ROOT / self.file).read_text(), self.offset()
-        return source[:offset] + self.new + source[offset + len(self.old) :]
+    def switched(self) -> str:
+        return f'(if crate::is_planted("{self.name}") {{ {self.new} }} else {{ {self.old} }})'
 
 
-def require_every_fence(sites: list[Site]) -> None:
-    listed = {(site.file, site.offset()) for site in sites}
-    for path in (ROOT / "src").rglob("*.rs"):
-        file, source = path.relative_to(ROOT).as_posix(), path.read_text()
-        for offset in range(len(source)):
-            is_fence = source.startswith(FENCE, offset) and not file.startswith("src/sync/model/")
-            if is_fence and (file, offset) not in listed:
-                line = source.count("\n", 0, offset) + 1
-                sys.exit(f"the fence at {file}:{line} is not in plants.toml")
+def with_plants(file: str, plants: list[Plant]) -> str:
+    source = (ROOT / file).read_text()
+    sites = [(plant.offset(source), plant) for plant in plants if plant.file == file]
+    planted, done = "", 0
+    for offset, plant in sorted(sites, key=lambda site: site[0]):
+        if offset < done:
+            sys.exit(f"'{plant.name}' overlaps another plant")
+        planted += source[done:offset] + plant.switched()
+        done = offset + len(plant.old)
+    return planted + source[done:]
 
 
-def cargo(copy: Path, program: str | None, *arguments: str) -> subprocess.CompletedProcess[str]:
-    target = ["--target-dir", str(HERE.parent / "target" / "plants")]
-    command = ["cargo", *(["test", program] if program else ["loom"]), *target, *arguments]
-    return subprocess.run(command, cwd=copy, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+def update_copy(changed: dict[str, str]) -> None:
+    """Writes only what differs, so that cargo can keep its last build."""
+    wanted = {}
+    for folder, folders, files in os.walk(ROOT):
+        # Cargo finds the original's settings above the copy, and would add a second set to them.
+        folders[:] = [name for name in folders if name not in ("target", ".git", ".cargo")]
+        for path in (Path(folder) / name for name in files if name != ".git"):
+            file = path.relative_to(ROOT).as_posix()
+            wanted[COPY / file] = changed[file].encode() if file in changed else path.read_bytes()
+    for path in COPY.rglob("*"):
+        if path.is_file() and path not in wanted:
+            path.unlink()
+    for path, content in wanted.items():
+        if not path.exists() or path.read_bytes() != content:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
 
 
-def require_checks_pass(copy: Path, plants: list[Plant]) -> None:
-    for program in {plant.program for plant in plants}:
-        checks = {plant.check for plant in plants if plant.program == program}
-        run = cargo(copy, program, "--", "--exact", *checks)
-        if f"ok. {len(checks)} passed" not in run.stdout:
-            sys.exit(f"a check is missing, or fails with no bug planted:\n{run.stdout}{run.stderr}")
-
-
-def failure(copy: Path, plant: Plant) -> str | None:
-    """What the plant's check panics with, if it does."""
-    build = cargo(copy, plant.program, "--no-run")
+@functools.cache
+def program(target: str | None) -> Path:
+    """Builds a test program of the copy."""
+    if target:
+        command = ["test", "--package=tourbillon", "--target=x86_64-unknown-linux-gnu", target]
+    else:
+        command = ["loom"]
+    build = subprocess.run(
+        ["cargo", *command, "--no-run", f"--target-dir={COPY.with_name('plants-build')}"],
+        cwd=COPY,
+        env=os.environ | (SANITIZED if target else {}),
+        capture_output=True,
+        text=True,
+    )
     if build.returncode != 0:
-        sys.exit(f"'{plant.name}' does not compile:\n{build.stderr}")
-    run = cargo(copy, plant.program, "--", "--exact", "--nocapture", plant.check)
-    if run.returncode == 0:
+        sys.exit(f"the plants do not compile:\n{build.stderr}")
+    return COPY / build.stderr.rpartition("(")[2].rstrip(")\n")
+
+
+def run(check: Check, plant: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [program(check.target), "--exact", "--nocapture", check.name],
+        env=os.environ | {"TOURBILLON_PLANT": plant, "RUST_BACKTRACE": "0"},
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_SECONDS,
+    )
+
+
+@functools.cache
+def require_pass(check: Check) -> None:
+    clean = run(check, "")
+    if "ok. 1 passed" not in clean.stdout:
+        sys.exit(f"{check.name} is missing, or fails with no bug planted:\n{clean.stderr}")
+
+
+def failure(check: Check, plant: Plant) -> str | None:
+    """What `check` fails with, if it does."""
+    require_pass(check)
+    planted = run(check, plant.name)
+    if planted.returncode == 0 or check.report not in planted.stderr:
         return None
-    panic = run.stderr.partition("panicked at")[2].splitlines()
-    return panic[1] if len(panic) > 1 else "it crashed"
+    panic = planted.stderr.partition("panicked at")[2].splitlines()
+    return check.report or (panic[1] if len(panic) > 1 else "it crashed")
 
 
 def main() -> None:
-    listing = tomllib.loads((HERE / "plants.toml").read_text())
-    plants = [Plant(**entry) for entry in listing["plant"]]
-    require_every_fence([*plants, *(Site(**entry) for entry in listing["unseen"])])
+    plants = [Plant(**entry) for entry in tomllib.loads((HERE / "plants.toml").read_text())["plant"]]
+    changed = {plant.file: with_plants(plant.file, plants) for plant in plants}
+    changed["src/lib.rs"] = with_plants("src/lib.rs", plants) + SWITCH
+    for plant in plants:
+        if not plant.checks() or not all(check.exists() for check in plant.checks()):
+            sys.exit(f"'{plant.name}' names no check, or one that does not exist")
     if sys.argv[1:] == ["--check"]:
         return
-    plants = [plant for plant in plants if any(part in plant.name for part in sys.argv[1:] or [""])]
-    if not plants:
+
+    parts = [part for part in sys.argv[1:] if part != "--models"] or [""]
+    trials = [
+        (plant, check)
+        for plant in plants
+        for check in plant.checks()
+        if any(part in plant.name for part in parts)
+        if not (check.target and "--models" in sys.argv)
+    ]
+    if not trials:
         sys.exit("no plant has such a name")
 
-    missed = 0
-    with tempfile.TemporaryDirectory() as scratch:
-        copy = Path(scratch) / "tourbillon"
-        # Fresh times, or cargo would keep the last run's build, with its last bug.
-        ignore = shutil.ignore_patterns("target", ".git")
-        shutil.copytree(ROOT, copy, ignore=ignore, copy_function=shutil.copy)
-        require_checks_pass(copy, plants)
-        for plant in plants:
-            (copy / plant.file).write_text(plant.planted())
-            cause = failure(copy, plant)
-            shutil.copy(ROOT / plant.file, copy / plant.file)
-            missed += cause is None
-            verdict = "MISSED" if cause is None else "caught"
-            print(f"{verdict}  {plant.name}\n        {plant.check}: {(cause or 'passes')[:70]}", flush=True)
-    print(f"{len(plants) - missed} of {len(plants)} caught")
-    sys.exit(missed > 0)
+    update_copy(changed)
+    missed = set()
+    for plant, check in trials:
+        cause = failure(check, plant)
+        if cause is None:
+            missed.add(plant.name)
+        verdict = "MISSED" if cause is None else "caught"
+        print(f"{verdict}  {plant.name}\n        {check.name}: {(cause or 'passes')[:70]}", flush=True)
+    tried = {plant.name for plant, _ in trials}
+    print(f"{len(tried - missed)} of {len(tried)} caught")
+    sys.exit(bool(missed))
 
 
 if __name__ == "__main__":
