@@ -32,7 +32,7 @@ pub use repeat::{MissedRuns, Repeat, RunContext};
 pub use task::{TaskId, TaskStatus};
 
 #[cfg(tourbillon_loom)]
-pub use {task::cache_model, util::sync::model};
+pub use {pool::idle_model, task::cache_model, util::sync::model};
 
 // These tests count work, which only the library's own test build does.
 #[cfg(test)]

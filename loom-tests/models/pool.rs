@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use loom::sync::atomic::fence;
 use loom::sync::mpsc;
+use tourbillon::idle_model::Sleepers;
 use tourbillon::model::advance_clock;
 use tourbillon::{Builder, Priority, Scheduler, Sleep, ThreadSpec};
 
@@ -410,6 +411,31 @@ fn the_watcher_being_woken_against_another_worker_parking() {
             advance_clock(ns(5));
             wait();
         });
+    });
+}
+
+/// The futex wakes the first sleeper, which finds its limit passed and leaves in the second's place.
+#[test]
+fn a_sleeper_being_woken_against_its_limit() {
+    check(|| {
+        loom::stop_exploring();
+        let sleepers = Arc::new(Sleepers::default());
+        let threads = [ns(5), ns(50)].map(|keep_alive| {
+            let sleepers = sleepers.clone();
+            let thread = loom::thread::spawn(move || sleepers.sleep(keep_alive));
+            settle_and_catch_up();
+            thread
+        });
+        begin();
+        sleepers.wake();
+        advance_clock(ns(5));
+        settle();
+        loom::stop_exploring();
+        settle_and_catch_up();
+        sleepers.wake();
+        threads
+            .into_iter()
+            .for_each(|thread| thread.join().unwrap());
     });
 }
 

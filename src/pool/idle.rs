@@ -158,6 +158,10 @@ impl Idle {
         loop {
             let is_late = limit.is_some_and(|limit| sync::now() >= limit);
             if is_late && self.update(|now| now.unparking(kind)).has_parked(kind) {
+                // The futex may have woken this worker for the permit that it now leaves to another.
+                if permits.word.load(Relaxed) != 0 {
+                    permits.wake_one();
+                }
                 break;
             }
             // Acquire, with `leave_permit`: this worker sees what it was woken for.
@@ -209,6 +213,40 @@ impl Idle {
         });
         for kind in [ParkKind::Watch, ParkKind::Sleep] {
             (0..count(before, kind)).for_each(|_| self.leave_permit(kind));
+        }
+    }
+}
+
+/// Lets a model park threads with no pool around them, for races among more than loom has room for.
+#[cfg(tourbillon_loom)]
+pub mod model {
+    use std::time::Duration;
+
+    use super::*;
+
+    /// The real counts and futexes, with a watcher that never wakes.
+    pub struct Sleepers(Idle);
+
+    impl Default for Sleepers {
+        fn default() -> Self {
+            let idle = Idle::new(Futex::timed());
+            idle.start_searching();
+            idle.park();
+            Self(idle)
+        }
+    }
+
+    impl Sleepers {
+        /// Parks this thread until it is woken, or for `keep_alive`.
+        pub fn sleep(&self, keep_alive: Duration) {
+            self.0.start_searching();
+            self.0.wait(self.0.park(), Some(sync::now() + keep_alive));
+            self.0.stop_searching();
+        }
+
+        /// Wakes a sleeper, if the counts show one.
+        pub fn wake(&self) {
+            self.0.wake(ParkKind::Sleep);
         }
     }
 }

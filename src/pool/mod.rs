@@ -25,6 +25,8 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
+#[cfg(tourbillon_loom)]
+pub use self::idle::model as idle_model;
 use self::idle::{Help, Idle};
 use self::registry::Registry;
 pub(crate) use self::registry::check_workers;
