@@ -152,7 +152,7 @@ impl Engine {
         priority: Priority,
     ) -> Result<Entered, Refusal> {
         let takes_unit = !matches!(mode, SubmitMode::Inline | SubmitMode::Reserved(_));
-        if !takes_unit && destination == Destination::Queue && self.is_clogged(destination) {
+        if !takes_unit && self.is_clogged(destination) {
             // A `Permit` is never refused as full, but its cancelled tasks must not pile up either.
             self.sweep_queue();
         }

@@ -274,6 +274,21 @@ fn a_permit_is_exempt_from_the_bound_on_cancelled_tasks() {
 }
 
 #[test]
+fn delayed_tasks_of_permits_do_not_pile_up_once_cancelled() {
+    const BATCH: usize = 1000;
+    let host = Kind::Scheduler.build(one_worker().capacity(BATCH));
+    let _blocked = host.hold();
+    // Without a sweep, these are more than the bound on cancelled tasks for any submission.
+    for _ in 0..150 {
+        let schedule = |_| permit(&host).schedule(ns(1), || ()).unwrap();
+        let tasks: Vec<_> = (0..BATCH).map(schedule).collect();
+        eventually(|| host.metrics().queued == BATCH);
+        assert!(tasks.iter().all(|task| task.cancel()));
+    }
+    assert!(host.schedule(HOUR, || ()).is_ok());
+}
+
+#[test]
 fn a_waker_may_use_the_scheduler() {
     use std::sync::Arc;
     use std::task::{Context, Wake, Waker};
