@@ -133,8 +133,10 @@ impl<O: Owner> WheelDriver<O> {
                 self.take_shard(slots, wheel.elapsed());
             }
         }
-        if wheel.next_crowd.load(Relaxed) <= now.0 {
-            self.take_crowds(wheel, now);
+        // A driver that is behind comes to the crowds in strides too.
+        let reached = now.min(self.untaken);
+        if wheel.next_crowd.load(Relaxed) <= reached.0 {
+            self.take_crowds(wheel, reached);
         }
         self.expiring.consider_sweep(&wheel.expiring_holes);
     }
