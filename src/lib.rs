@@ -32,7 +32,10 @@ pub use repeat::{MissedRuns, Repeat, RunContext};
 pub use task::{TaskId, TaskStatus};
 
 #[cfg(tourbillon_loom)]
-pub use {pool::idle_model, task::cache_model, util::sync::model};
+pub use {
+    engine::run_slot_model, pool::idle_model, task::cache_model, util::epoch::model as epoch_model,
+    util::sync::model,
+};
 
 // These tests count work, which only the library's own test build does.
 #[cfg(test)]

@@ -13,6 +13,7 @@ mod joining;
 mod memory;
 mod moving;
 mod pool;
+mod publishing;
 mod recurring;
 mod room;
 mod shutdown;

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use loom::sync::atomic::fence;
 use loom::sync::mpsc;
-use tourbillon::idle_model::Sleepers;
+use tourbillon::idle_model::Workers;
 use tourbillon::model::advance_clock;
 use tourbillon::{Builder, Priority, Scheduler, Sleep, ThreadSpec};
 
@@ -21,11 +21,11 @@ use crate::support::*;
 /// `model` calls [`begin`] when its scene is set.
 fn check_pool(builder: fn(Builder) -> Builder, model: fn(&Scheduler)) {
     check(move || {
-        loom::stop_exploring();
+        stop_exploring();
         let scheduler = builder(Builder::new().workers(1)).build().unwrap();
         settle();
         model(&scheduler);
-        loom::stop_exploring();
+        stop_exploring();
     });
 }
 
@@ -33,7 +33,7 @@ fn check_pool(builder: fn(Builder) -> Builder, model: fn(&Scheduler)) {
 /// `model` also gets a channel that each worker sends on when it exits.
 fn check_workers(workers: usize, model: fn(&Scheduler, &mpsc::Receiver<()>)) {
     check(move || {
-        loom::stop_exploring();
+        stop_exploring();
         let ((hold, release), (exit, exited)) = (gate(), mpsc::channel());
         let parts = Mutex::new((Some(hold), exit));
         let factory = move |spec: ThreadSpec| {
@@ -57,7 +57,7 @@ fn check_workers(workers: usize, model: fn(&Scheduler, &mpsc::Receiver<()>)) {
         let scheduler = builder.build().unwrap();
         settle();
         model(&scheduler, &exited);
-        loom::stop_exploring();
+        stop_exploring();
         release();
         drop(scheduler);
         // Loom counts a message that is never received as a leak.
@@ -78,7 +78,7 @@ fn settle_and_catch_up() {
 
 fn begin() {
     settle();
-    loom::explore();
+    explore();
 }
 
 /// Explores `race` until every other thread sleeps, and then verifies `outcome`.
@@ -91,10 +91,10 @@ fn explore_then(race: impl FnOnce(), outcome: impl FnOnce()) {
 
 /// Lets the other threads go to sleep and then checks `outcome`, all along one schedule.
 fn verify(outcome: impl FnOnce()) {
-    loom::stop_exploring();
+    stop_exploring();
     settle();
     outcome();
-    loom::explore();
+    explore();
 }
 
 /// A task that blocks its worker, and the closure that lets it go.
@@ -132,7 +132,7 @@ fn a_push_against_the_worker_going_to_sleep() {
 #[test]
 fn a_push_against_the_last_worker_retiring() {
     check(|| {
-        loom::stop_exploring();
+        stop_exploring();
         let (workers, has_pushed) = (AtomicUsize::new(0), Arc::new(AtomicBool::new(false)));
         let seen = has_pushed.clone();
         let factory = move |spec: ThreadSpec| {
@@ -160,7 +160,7 @@ fn a_push_against_the_last_worker_retiring() {
         scheduler.execute(open).unwrap();
         has_pushed.store(true, SeqCst);
         wait();
-        loom::stop_exploring();
+        stop_exploring();
     });
 }
 
@@ -243,7 +243,7 @@ fn a_timer_against_the_timer_thread_going_to_sleep() {
             let mut sleep = scheduler.sleep(ns(6));
             settle();
             advance_clock(ns(2));
-            loom::explore();
+            explore();
             let wait = wait_for(&mut sleep);
             advance_clock(ns(5));
             wait();
@@ -261,7 +261,7 @@ fn the_watcher_against_the_timer_thread() {
             // So near that the timer thread sets its alarm for it.
             scheduler.schedule(ns(1), task).unwrap();
             settle_and_catch_up();
-            loom::explore();
+            explore();
             advance_clock(ns(2));
             wait_for_start();
             unblock();
@@ -313,11 +313,11 @@ fn the_only_worker_against_a_shutdown_looking_through_the_queue() {
 #[test]
 fn dropping_against_the_last_task() {
     check(|| {
-        loom::stop_exploring();
+        stop_exploring();
         let (scheduler, probe) = (Scheduler::new(1).unwrap(), Probe::default());
         settle();
         scheduler.execute(probe.task()).unwrap();
-        loom::explore();
+        explore();
         drop(scheduler);
         assert_eq!((probe.runs(), probe.drops()), (1, 1));
     });
@@ -337,7 +337,7 @@ fn the_alarm_being_set_against_the_watcher_starting_a_slow_task() {
             advance_clock(ns(2));
             settle_and_catch_up();
             advance_clock(ns(1));
-            loom::explore();
+            explore();
             scheduler.execute(task).unwrap();
             wait_for_start();
             verify(|| {
@@ -355,11 +355,12 @@ fn the_alarm_being_set_against_a_worker_rearming_a_task() {
     check_pool(
         |builder| builder,
         |scheduler| {
-            let [(first_run, end_first_run), (block, unblock)] = [gate(), gate()];
+            let (first_run, end_first_run) = gate();
+            let (task, wait_for_start, unblock) = slow_task();
             let mut first_run = Some(first_run);
             let run = move || first_run.take().into_iter().for_each(|wait| wait());
             scheduler.schedule_at_fixed_rate(ns(0), ns(5), run).unwrap();
-            scheduler.execute(block).unwrap();
+            scheduler.execute(task).unwrap();
             let race = || {
                 end_first_run();
                 // It wakes the timer thread.
@@ -368,6 +369,8 @@ fn the_alarm_being_set_against_a_worker_rearming_a_task() {
             explore_then(race, || {
                 advance_clock(ns(6));
                 settle_and_catch_up();
+                // The worker has not fenced since it took the slow task out of the queue.
+                wait_for_start();
                 assert_eq!(scheduler.metrics().queued, 1);
                 unblock();
             });
@@ -418,24 +421,57 @@ fn the_watcher_being_woken_against_another_worker_parking() {
 #[test]
 fn a_sleeper_being_woken_against_its_limit() {
     check(|| {
-        loom::stop_exploring();
-        let sleepers = Arc::new(Sleepers::default());
+        stop_exploring();
+        let workers = Arc::new(Workers::default());
+        let _watcher = workers.park();
         let threads = [ns(5), ns(50)].map(|keep_alive| {
-            let sleepers = sleepers.clone();
-            let thread = loom::thread::spawn(move || sleepers.sleep(keep_alive));
+            let workers = workers.clone();
+            let thread = loom::thread::spawn(move || workers.sleep_for(keep_alive));
             settle_and_catch_up();
             thread
         });
         begin();
-        sleepers.wake();
+        workers.wake_a_sleeper();
         advance_clock(ns(5));
         settle();
-        loom::stop_exploring();
+        stop_exploring();
         settle_and_catch_up();
-        sleepers.wake();
+        workers.wake_a_sleeper();
         threads
             .into_iter()
             .for_each(|thread| thread.join().unwrap());
+    });
+}
+
+/// The final wake-up of a drop, against a worker that parks only to find that it should leave. If
+/// that took the sleeper's permit, the sleeper would never exit. It takes three workers, and loom has
+/// no room for so many threads beside a scheduler's own.
+#[test]
+fn waking_every_worker_against_another_parking_on_its_way_out() {
+    check(|| {
+        let workers = Arc::new(Workers::default());
+        let (_watcher, parked) = (workers.park(), workers.park());
+        let [sleeping, waking] = [workers.clone(), workers.clone()];
+        let sleeper = spawn(move || sleeping.sleep(parked));
+        race(
+            move || waking.wake_all(),
+            || workers.stay_awake(workers.park()),
+        );
+        sleeper.join().unwrap();
+    });
+}
+
+/// Otherwise it could stop searching before it was counted as a searcher.
+#[test]
+fn a_worker_that_is_woken_finds_itself_counted_as_woken() {
+    check(|| {
+        let workers = Arc::new(Workers::default());
+        let (_watcher, parked, waking) = (workers.park(), workers.park(), workers.clone());
+        let sleep = move || {
+            workers.sleep(parked);
+            assert!(workers.is_only_searcher());
+        };
+        race(sleep, || waking.wake_a_sleeper());
     });
 }
 
@@ -443,7 +479,7 @@ fn a_sleeper_being_woken_against_its_limit() {
 #[test]
 fn a_run_beginning_against_a_look_for_stalls() {
     check(|| {
-        loom::stop_exploring();
+        stop_exploring();
         let [(block, unblock), (wait, report)] = [gate(), gate()];
         let report = Opener::waker(report);
         let builder = Builder::new().on_stall(ns(2), move |_| report.wake_by_ref());
@@ -458,7 +494,7 @@ fn a_run_beginning_against_a_look_for_stalls() {
             wait();
             unblock();
         });
-        loom::stop_exploring();
+        stop_exploring();
     });
 }
 
@@ -476,9 +512,9 @@ fn a_high_push_against_a_reserved_worker_going_to_sleep() {
             end_first();
             let second = high.submit(|| ()).unwrap();
             second.join().unwrap();
-            loom::stop_exploring();
+            stop_exploring();
             unblock();
-            loom::explore();
+            explore();
         },
     );
 }

@@ -13,6 +13,7 @@ use std::{env, panic, thread};
 use loom::cell::UnsafeCell;
 use loom::sync::mpsc;
 use tourbillon::model::advance_clock;
+pub use tourbillon::model::{explore, stop_exploring};
 use tourbillon::{Builder, Driver, Handle, Simulation, TaskHandle};
 
 /// `LOOM_MAX_PREEMPTIONS` overrides it.
@@ -113,7 +114,7 @@ pub fn race<A: Send + 'static, B>(
     }
     let second = here();
     let first = finished.recv().unwrap();
-    loom::stop_exploring();
+    stop_exploring();
     release.send(()).unwrap();
     thread.join().unwrap();
     (first, second)

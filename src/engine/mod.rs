@@ -66,6 +66,8 @@ pub(crate) use self::queue::RunQueue;
 pub(crate) use self::room::Waiting;
 pub(crate) use self::run::{Ran, Runner, RunnerKind};
 pub(crate) use self::run_slot::RunSlot;
+#[cfg(tourbillon_loom)]
+pub use self::run_slot::model as run_slot_model;
 use self::runs::Runs;
 pub(crate) use self::scope::{Scope, Scopes};
 pub(crate) use self::shard_ref::{CachedRef, ShardRef};

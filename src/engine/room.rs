@@ -3,10 +3,9 @@
 use std::task::{Poll, Waker};
 
 use super::waitlist::{Number, Served, Status};
-use super::{Engine, Phase, Scopes, ShardRef};
+use super::{Engine, Scopes, ShardRef};
 use crate::error::RejectReason;
 use crate::util::shard::Shard;
-use crate::util::sync::fence;
 
 /// A wait for one unit of capacity.
 #[derive(Debug, Default)]
@@ -74,13 +73,5 @@ impl Engine {
 
     fn finish_serving(&self, served: Served) {
         (served.wakers.into_iter()).for_each(|waker| self.callback(|| waker.wake()));
-        // With a shutdown's last fence: it finds the exits of `take_unit`, or this finds its phase.
-        fence(std::sync::atomic::Ordering::SeqCst);
-        for group in served.touched {
-            let scopes = self.scopes(group.as_deref());
-            if scopes.phase() != Phase::Running {
-                self.try_terminate(scopes);
-            }
-        }
     }
 }

@@ -107,6 +107,7 @@ impl Engine {
             }
         }
         if self.queue.has_waker() {
+            // With the fence in `Poller::finish`: the host finds the waker, or this finds its plan.
             fence(SeqCst);
             self.notify(self.timers.poll_by(Nanos::ZERO));
         }

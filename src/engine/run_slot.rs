@@ -100,3 +100,34 @@ impl RunSlot {
         self.reported.swap(run.sequence, Relaxed) != run.sequence
     }
 }
+
+/// Lets a model use a slot with no engine around it, whose fences would hide these.
+#[cfg(tourbillon_loom)]
+pub mod model {
+    use super::*;
+
+    /// A real slot.
+    pub struct Slot(RunSlot);
+
+    impl Default for Slot {
+        fn default() -> Self {
+            Self(RunSlot::new())
+        }
+    }
+
+    impl Slot {
+        /// Begins and ends a run that is due, and starts, at `time`.
+        pub fn run(&self, time: u64) {
+            let (deadline, started) = (Nanos(time), Nanos(time));
+            let (run, profile) = (Run { deadline, started }, Profile::default());
+            self.0.begin(TaskId::next(), run, &profile);
+            self.0.end(&profile);
+        }
+
+        /// The deadline and the start of the run in progress.
+        pub fn current(&self) -> Option<(u64, u64)> {
+            let run = self.0.current()?.run;
+            Some((run.deadline.0, run.started.0))
+        }
+    }
+}

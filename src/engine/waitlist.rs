@@ -44,8 +44,6 @@ struct Waiter {
 #[must_use]
 pub(super) struct Served {
     pub(super) wakers: Vec<Waker>,
-    /// Taking a unit counts as an entry for a moment, which may have put off these terminations.
-    pub(super) touched: Vec<Option<Arc<Scope>>>,
 }
 
 #[derive(Default)]
@@ -113,10 +111,7 @@ impl Waitlist {
             let status = match scopes.take_unit() {
                 Ok(shard) => Some(Status::Granted(shard)),
                 Err((Refusal::Closed, _)) => Some(Status::ShutDown),
-                Err((Refusal::Full, full)) if full == root.id => {
-                    served.touched.push(group);
-                    break;
-                }
+                Err((Refusal::Full, full)) if full == root.id => break,
                 // A plain submission has filled one of its groups.
                 Err((Refusal::Full, _)) => None,
             };
@@ -124,7 +119,6 @@ impl Waitlist {
                 Some(status) => served.wakers.extend(lines.settle(scopes, number, status)),
                 None => lines.forward(scopes),
             }
-            served.touched.push(group);
         }
         self.is_waited_on.store(!lines.lines.is_empty(), Relaxed);
     }
@@ -200,6 +194,10 @@ impl Lines {
 
 impl Scopes<'_> {
     /// Takes a unit of capacity from each scope, or from none, without holding up termination.
+    ///
+    /// It counts as an entry for a moment, but under the waitlist's lock. A shutdown takes that lock
+    /// after it has closed a scope and before it compares exits with entries. So either the entry is
+    /// refused or the shutdown sees the exit, and this needs no fence and no look at the phase.
     fn take_unit(self) -> Result<Shard, (Refusal, ScopeId)> {
         let mut shard = Shard::nth(0);
         for (taken, scope) in self.groups().chain([self.root()]).enumerate() {

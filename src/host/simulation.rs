@@ -2,7 +2,6 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
@@ -12,7 +11,7 @@ use super::{Builder, owns_handle};
 use crate::clock::Nanos;
 use crate::engine::{Host, Next, Ran, Role, RunSlot, Runner, RunnerKind, Slice, Wanted, enter};
 use crate::handle::Handle;
-use crate::util::sync;
+use crate::util::sync::{self, AtomicBool};
 
 /// A simulation never sleeps, so it has nothing to be told.
 pub(super) struct Manual;
@@ -230,8 +229,9 @@ impl Simulation {
                 return output;
             }
             // Acquire, with `wake`: the next poll sees what the future was woken for.
+            let was_woken = || woken.0.swap(false, Acquire);
             assert!(
-                woken.0.swap(false, Acquire) || self.step_entered() || woken.0.swap(false, Acquire),
+                was_woken() || self.step_entered() || was_woken(),
                 "block_on would wait for ever: the future is pending, and nothing is left to run"
             );
         }

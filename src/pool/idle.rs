@@ -164,7 +164,8 @@ impl Idle {
                 }
                 break;
             }
-            // Acquire, with `leave_permit`: this worker sees what it was woken for.
+            // Acquire, with `leave_permit`: this worker sees what it was woken for, and its next
+            // change to the counts follows the one that made it a searcher.
             match permits.word.fetch_update(Acquire, Relaxed, take_one) {
                 Ok(_) => break,
                 // A waker has counted this worker as a searcher. Its permit is on the way, but a
@@ -217,36 +218,59 @@ impl Idle {
     }
 }
 
-/// Lets a model park threads with no pool around them, for races among more than loom has room for.
+/// Lets a model park workers that have no threads of their own.
 #[cfg(tourbillon_loom)]
 pub mod model {
-    use std::time::Duration;
-
     use super::*;
 
-    /// The real counts and futexes, with a watcher that never wakes.
-    pub struct Sleepers(Idle);
+    /// The real counts and permits.
+    pub struct Workers(Idle);
 
-    impl Default for Sleepers {
+    /// A worker that is counted as parked.
+    pub struct Parked(ParkKind);
+
+    impl Default for Workers {
         fn default() -> Self {
-            let idle = Idle::new(Futex::timed());
-            idle.start_searching();
-            idle.park();
-            Self(idle)
+            Self(Idle::new(Futex::untimed()))
         }
     }
 
-    impl Sleepers {
-        /// Parks this thread until it is woken, or for `keep_alive`.
-        pub fn sleep(&self, keep_alive: Duration) {
+    impl Workers {
+        /// Adds a worker, which finds no task.
+        pub fn park(&self) -> Parked {
             self.0.start_searching();
-            self.0.wait(self.0.park(), Some(sync::now() + keep_alive));
+            Parked(self.0.park())
+        }
+
+        /// Waits with no limit.
+        pub fn sleep(&self, worker: Parked) {
+            self.0.wait(worker.0, None);
+        }
+
+        /// Waits as a worker does that has found a reason not to sleep.
+        pub fn stay_awake(&self, worker: Parked) {
+            self.0.wait(worker.0, Some(sync::now()));
+        }
+
+        /// Parks this thread until it is woken, or for `keep_alive`, and has it find a task.
+        pub fn sleep_for(&self, keep_alive: std::time::Duration) {
+            self.0.wait(self.park().0, Some(sync::now() + keep_alive));
             self.0.stop_searching();
         }
 
-        /// Wakes a sleeper, if the counts show one.
-        pub fn wake(&self) {
+        /// Wakes a worker that is not the watcher, if the counts show one.
+        pub fn wake_a_sleeper(&self) {
             self.0.wake(ParkKind::Sleep);
+        }
+
+        /// Wakes every worker that is parked now.
+        pub fn wake_all(&self) {
+            self.0.wake_all();
+        }
+
+        /// Whether exactly one worker is counted as searching.
+        pub fn is_only_searcher(&self) -> bool {
+            self.0.is_only_searcher()
         }
     }
 }

@@ -501,7 +501,7 @@ impl<O: Owner, T> RawJoinHandle<O, T> {
     }
 
     pub(crate) fn take_output(&mut self) -> Option<T> {
-        if !self.header().refs.take_output() {
+        if self.state().ending().is_none() || !self.header().refs.take_output() {
             return None;
         }
         let mut output = None;
@@ -511,7 +511,8 @@ impl<O: Owner, T> RawJoinHandle<O, T> {
             output = unsafe { (*ptr::from_mut(lent).cast::<Option<T>>()).take() };
         };
         let lend = |body: &mut dyn Body| body.lend_output(&mut take);
-        // SAFETY: rule 3: both bits were set, and `OUTPUT` is clear now, so this happens once.
+        // SAFETY: rule 3: the task has ended with both bits set, and `OUTPUT` is clear now, so this
+        // happens once.
         unsafe { self.task.with_body(&mut Holds::Output, lend) };
         output
     }

@@ -374,17 +374,18 @@ impl Refs {
         if self.0.load(Relaxed) & Self::JOIN_INTEREST == 0 {
             return Dropper::Caller;
         }
-        // Release, with `take_output` and `lose_join_interest`: they see the result.
+        // Release, with `lose_join_interest`: it sees the result.
         match self.0.fetch_or(Self::OUTPUT, Release) & Self::JOIN_INTEREST {
             0 => Dropper::Caller,
             _ => Dropper::Other,
         }
     }
 
-    /// For the join handle: returns whether there is a result, which is then the caller's to move.
+    /// For the join handle, once it has seen `Ended`: returns whether there is a result, which is
+    /// then the caller's to move.
     pub(super) fn take_output(&self) -> bool {
-        // Acquire: see `publish_output`.
-        self.0.fetch_and(!Self::OUTPUT, Acquire) & Self::OUTPUT != 0
+        // Relaxed: the runner stores `Ended` after the result, so the caller has acquired that.
+        self.0.fetch_and(!Self::OUTPUT, Relaxed) & Self::OUTPUT != 0
     }
 
     /// Gives up the join handle's interest, and says who drops the result.

@@ -11,12 +11,10 @@ use std::iter;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-pub(crate) use crossbeam_epoch::Guard;
-use crossbeam_epoch::{Collector, LocalHandle};
-
 use super::meter;
 use super::once_box::OnceBox;
-use super::sync::{Arc, AtomicBool, fence, scaled, thread_local};
+pub(crate) use super::sync::Guard;
+use super::sync::{Arc, AtomicBool, Collector, LocalHandle, fence, scaled, thread_local};
 
 /// Looking at this many threads on each 128th pin adds under a nanosecond to a pin.
 const THREADS_PER_COLLECTOR: usize = scaled(16, 1);
@@ -137,6 +135,23 @@ impl GracePeriod {
             (self.node, self.expired) = (node.next.get(), None);
         }
         self.node.map_or(Grace::Over, |_| Grace::Unfinished)
+    }
+}
+
+/// Lets a model wait for a grace period with no wheel around it, whose fences would hide these.
+#[cfg(tourbillon_loom)]
+pub mod model {
+    use super::{Grace, GracePeriod};
+
+    /// Pins this thread until the result is dropped.
+    pub fn pin() -> impl Sized {
+        super::pin()
+    }
+
+    /// Begins a grace period. The result polls it, and returns whether it is over.
+    pub fn grace_period() -> impl FnMut() -> bool + Send {
+        let mut grace = GracePeriod::begin();
+        move || grace.poll() == Grace::Over
     }
 }
 

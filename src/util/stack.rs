@@ -76,8 +76,9 @@ impl IndexStack {
                 return None;
             }
             let rest = head.succeeded_by(link(head.first).load(Relaxed)).pack();
-            // Acquire: see `push`.
-            match self.0.compare_exchange(word, rest, Acquire, Acquire) {
+            // Acquire on failure: see `push`. No head comes twice, so a success reads the very write
+            // that has been acquired already.
+            match self.0.compare_exchange(word, rest, Relaxed, Acquire) {
                 Ok(_) => return Some(head.first),
                 Err(current) => word = current,
             }

@@ -137,7 +137,7 @@ impl<O: Owner> Wheel<O> {
 
     #[inline]
     fn elapsed(&self) -> Elapsed {
-        // SeqCst, with the fence in `WheelDriver::advance`: see the module's first protocol.
+        // SeqCst, with the fence in `WheelDriver::take_passed`: see the module's first protocol.
         Elapsed(Nanos(self.elapsed.load(SeqCst)))
     }
 

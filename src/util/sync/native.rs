@@ -17,6 +17,7 @@ pub(crate) use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 pub(crate) use std::thread::JoinHandle;
 pub(crate) use std::thread_local;
 
+pub(crate) use crossbeam_epoch::{Collector, Guard, LocalHandle};
 pub(crate) use crossbeam_queue::{ArrayQueue, SegQueue};
 
 pub(crate) use exit::can_wait_for_threads;

@@ -2,22 +2,31 @@
 
 mod atomic;
 mod canary;
+#[cfg(feature = "unfenced-pin")]
+mod collector;
 mod local;
 mod queue;
+mod search;
 mod time;
 
 use std::cell::Cell;
 use std::{io, thread};
 
+#[cfg(not(feature = "unfenced-pin"))]
+pub(crate) use crossbeam_epoch::{Collector, Guard, LocalHandle};
 pub(crate) use loom::cell::UnsafeCell;
-pub(crate) use loom::sync::atomic::{AtomicBool, AtomicIsize, fence};
 pub(crate) use loom::sync::{Arc, MutexGuard, RwLock};
 pub(crate) use loom::thread::JoinHandle;
 
-pub(crate) use self::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Mutex};
+pub(crate) use self::atomic::{
+    AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Mutex, fence,
+};
 pub(crate) use self::canary::{Canary, deallocate};
+#[cfg(feature = "unfenced-pin")]
+pub(crate) use self::collector::{Collector, Guard, LocalHandle};
 pub(crate) use self::local::{LocalKey, thread_local};
 pub(crate) use self::queue::{ArrayQueue, SegQueue};
+pub use self::search::{explore, stop_exploring};
 pub use self::time::advance_clock;
 pub(crate) use self::time::{Futex, Parker, now};
 
@@ -28,6 +37,7 @@ compile_error!("without `--cfg crossbeam_loom` loom cannot see the epochs: run `
 pub fn begin_execution() {
     RESIDENT_CHUNKS.set(None);
     ARE_HINTS_FRESH.set(false);
+    search::reset();
     time::reset();
     canary::empty_graveyard();
 }
