@@ -3,7 +3,6 @@
 //! The waker in a task never changes. A poll with another one cancels the task and makes a new one,
 //! so every race with firing is the race between `cancel` and `start`, which one CAS settles.
 
-use std::cmp::Ordering;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
@@ -197,11 +196,9 @@ impl Sleep {
     fn is_due_in_turn(&self) -> bool {
         let (engine, now) = (&self.shard_ref.engine, self.now());
         // A real clock is always past a deadline that has come, even that of a sleep of no length.
-        let may_be_overdue = matches!(self.state, State::Registered(..)) || !engine.clock.is_real();
-        match self.deadline.cmp(&now) {
-            Ordering::Less if may_be_overdue => !engine.may_have_task_before(self.deadline),
-            order => order.is_le(),
-        }
+        let may_be_overdue = matches!(self.state, State::Registered(..))
+            || (self.deadline < now && !engine.clock.is_real());
+        self.deadline <= now && !(may_be_overdue && engine.may_have_task_before(self.deadline))
     }
 
     pub(crate) fn now(&self) -> Nanos {

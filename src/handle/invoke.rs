@@ -173,6 +173,8 @@ impl Handle {
             Threads::Own => SubmitMode::Immediate,
             Threads::Borrowed => SubmitMode::Inline,
         };
+        // A `Simulation` is entered for each task that it runs.
+        let _entered = (!self.engine().clock.is_real()).then(|| self.enter());
         match self.one_shot(mode, When::NOW, f) {
             Ok(task) => Ok(task.cancel_on_drop()),
             Err(rejected) => Err(JoinError::rejected(rejected.reason())),

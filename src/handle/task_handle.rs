@@ -26,7 +26,7 @@ macro_rules! control_methods {
         /// goes on, with [`stop_requested`](crate::stop_requested) raised, and this returns false.
         /// A periodic task that is running finishes that run, and then ends as cancelled.
         ///
-        /// It is [lock-free](crate::Handle#blocking), and O(1).
+        /// It is [lock-free](crate::Handle#blocking), and O(1) outside a group.
         #[inline]
         pub fn cancel(&self) -> bool {
             engine(&self.task).cancel(&self.task, |entry| self.dispose(entry))

@@ -37,8 +37,8 @@ enum Step {
     RanTask,
     /// It woke an async timer, or dropped an entry, or there is more to release.
     Worked,
-    /// A run that had been queued since this time was too late to start.
-    Expired(Nanos),
+    /// A run of a periodic task or a `Timer`, queued since this time, was too late to start.
+    LostRun(Nanos),
     /// Nothing that is wanted is due.
     Idle,
 }
@@ -121,9 +121,10 @@ impl Driver {
 
     /// Runs up to `limit` due tasks on this thread, and returns how many it ran.
     ///
-    /// It returns less than `limit` only if no task is due. So `limit` bounds the tasks, but not the
-    /// time: on the way to them it also wakes async timers, drops cancelled tasks and sorts whatever
-    /// came due while the loop was away. [`run_for`](Self::run_for) bounds all of that.
+    /// It returns less than `limit` only if no task is due, or if a periodic run or a `Timer` both
+    /// comes due and expires during the call. So `limit` bounds the tasks, but not the time: on the way
+    /// to them it also wakes async timers, drops cancelled tasks and sorts whatever came due while the
+    /// loop was away. [`run_for`](Self::run_for) bounds all of that.
     ///
     /// An async timer is woken once the tasks that were due before it have run. A `limit` of zero
     /// wakes all that are due.
@@ -155,8 +156,8 @@ impl Driver {
                 match self.step(engine.clock.now(), wanted) {
                     Step::RanTask => ran += 1,
                     // A periodic task may be late for every run, and would never use up the limit.
-                    Step::Expired(since) if since > start => break,
-                    Step::Worked | Step::Expired(_) => {}
+                    Step::LostRun(since) if since > start => break,
+                    Step::Worked | Step::LostRun(_) => {}
                     Step::Idle => break,
                 }
             }
@@ -177,11 +178,14 @@ impl Driver {
             kind: RunnerKind::Caller,
         };
         match engine.next_inline(released, wanted) {
-            Next::Task(entry, since) => match runner.run(entry, now) {
-                Ran::Yes | Ran::Panicking(_) => Step::RanTask,
-                Ran::Expired => Step::Expired(since),
-                Ran::No => Step::Worked,
-            },
+            Next::Task(entry, since) => {
+                let recurs = entry.kind().recurs();
+                match runner.run(entry, now) {
+                    Ran::Yes | Ran::Panicking(_) => Step::RanTask,
+                    Ran::Expired if recurs => Step::LostRun(since),
+                    Ran::Expired | Ran::No => Step::Worked,
+                }
+            }
             Next::Waker(entry) => {
                 engine.wake_sleep(entry, now);
                 Step::Worked

@@ -5,7 +5,8 @@
 //! shuts down, and does not keep the process from exiting.
 //!
 //! A [`Simulation`](crate::Simulation) is entered while it runs a task or polls in `block_on`, so
-//! the same code is tested on virtual time. Make the timers *inside* the future that it is given.
+//! the same code is tested on virtual time. Make the timers *inside* the future that it is given. A
+//! task that [`CallerRuns`](crate::WhenFull::CallerRuns) sees what its caller has entered.
 //!
 //! These timers never end early. If their scheduler shuts down they stay pending, whereas
 //! [`Handle::sleep`] and its kin give an error.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use tourbillon::{MissedRuns, Repeat, TaskStatus};
+use tourbillon::{Builder, MissedRuns, Repeat, TaskStatus};
 
 use crate::support::*;
 
@@ -175,6 +175,20 @@ fn an_async_timer_has_no_limit() {
     sim.stall(HOUR);
     sim.advance(NOW);
     assert_eq!(probe.woken_with(&mut sleep), Ok(()));
+}
+
+#[test]
+fn run_due_goes_on_past_a_one_shot_that_expires_during_the_call() {
+    let mut driver = Builder::new().build_driver(|| ()).unwrap();
+    let handle = driver.handle();
+    let submit_two = move || {
+        handle.with_max_lateness(NOW).execute(boom).unwrap();
+        handle.execute(|| ()).unwrap();
+        std::thread::sleep(ms(1));
+    };
+    driver.execute(submit_two).unwrap();
+    assert_eq!(driver.run_due(10), 2);
+    assert_eq!(driver.metrics().expired, 1);
 }
 
 #[test]

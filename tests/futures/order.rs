@@ -27,11 +27,14 @@ fn after_a_stall_tasks_run_and_timers_wake_in_deadline_order() {
 
 #[test]
 fn after_a_stall_a_timeout_does_not_beat_a_reply_that_was_due_before_it() {
-    let (mut sim, handle, _) = simulation();
-    let reply = handle.schedule(secs(1), || "reply").unwrap();
-    let mut request = Box::pin(handle.timeout(secs(2), reply));
-    let probe = Probe::waiting_on(&mut request);
-    sim.stall(secs(3));
-    assert!(sim.step());
-    assert_eq!(probe.woken_with(&mut request).unwrap().unwrap(), "reply");
+    for stall in [secs(2), secs(3)] {
+        let (mut sim, handle, _) = simulation();
+        let reply = handle.schedule(secs(1), || "reply").unwrap();
+        let mut request = Box::pin(handle.timeout(secs(2), reply));
+        let probe = Probe::waiting_on(&mut request);
+        sim.stall(stall);
+        assert!(probe.poll(&mut request).is_pending());
+        assert!(sim.step());
+        assert_eq!(probe.woken_with(&mut request).unwrap().unwrap(), "reply");
+    }
 }

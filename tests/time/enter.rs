@@ -64,6 +64,8 @@ fn a_simulation_is_entered_while_it_runs_a_task_and_not_after_a_panic() {
     assert!(sim.step() && sim.advance(HOUR) == 1);
     assert_eq!(first.join().unwrap(), start + secs(1));
     assert_eq!(second.join().unwrap(), start + secs(2));
+    let invoked = sim.invoke_all([time::now], None).pop().unwrap();
+    assert_eq!(invoked.unwrap(), sim.now());
 
     sim.execute(boom).unwrap();
     assert!(panic::catch_unwind(panic::AssertUnwindSafe(|| sim.step())).is_err());
