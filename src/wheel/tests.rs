@@ -168,8 +168,9 @@ fn the_same_slot_is_taken_from_every_shard() {
 fn new_entries_fill_every_hole_before_a_chunk_is_linked() {
     let rig = Rig::new();
     let tasks = rig.fill_chunks(10, SECOND);
-    let holes = tasks.iter().step_by(7).map(|task| rig.remove(task)).count();
-    (0..holes).for_each(|_| _ = rig.insert(SECOND));
+    let removed = tasks.iter().step_by(7);
+    removed.clone().for_each(|task| _ = rig.remove(task));
+    removed.for_each(|_| _ = rig.insert(SECOND));
     assert_eq!(rig.linked(), 10);
     rig.insert(SECOND);
     assert_eq!(rig.linked(), 11);
