@@ -12,6 +12,7 @@ use super::counts::{Counts, Event};
 use super::phase::{Phase, PhaseCell};
 use crate::task::{TaskId, Waiters};
 use crate::util::meter;
+use crate::util::set::AddressSet;
 use crate::util::shard::ShardCount;
 use crate::util::sync::{Arc, Mutex, lock};
 
@@ -28,7 +29,7 @@ pub(crate) struct Scope {
     /// The groups right below this one that have not terminated.
     pub(super) children: Mutex<BTreeMap<ScopeId, Arc<Scope>>>,
     /// A group's own tasks and async timers that have not ended. The root finds its in the wheel.
-    members: Mutex<BTreeMap<TaskId, TaskRef>>,
+    members: Mutex<AddressSet<TaskRef>>,
 }
 
 impl Scope {
@@ -55,16 +56,19 @@ impl Scope {
         let mut members = lock(&self.members);
         // Under the lock, which a task that is ending takes after it has ended.
         if task.state().ending().is_none() {
-            members.insert(task.id(), task.clone());
+            members.insert(task.clone());
         }
     }
 
     pub(super) fn remove_member(&self, task: &TaskRef) {
-        lock(&self.members).remove(&task.id());
+        lock(&self.members).remove(task);
     }
 
+    /// By id, so that a simulation ends them in the same order in every run.
     pub(super) fn members(&self) -> Vec<TaskRef> {
-        lock(&self.members).values().cloned().collect()
+        let mut members = Vec::from_iter(lock(&self.members).iter().cloned());
+        members.sort_by_cached_key(TaskRef::id);
+        members
     }
 
     /// The groups below this scope, each before those below it. `visit` sees a group before its

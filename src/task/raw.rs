@@ -19,6 +19,7 @@ use super::{Kind, Location, Owner, TaskId, cache};
 use crate::clock::Nanos;
 use crate::repeat::Run;
 use crate::util::meter;
+use crate::util::set::Address;
 use crate::util::shard::Shard;
 use crate::util::sync::{Arc, AtomicU32, Canary, UnsafeCell};
 use crate::util::unwind::contain;
@@ -328,6 +329,13 @@ impl<O: Owner> TaskRef<O> {
             // SAFETY: rule 1: these were the last references, and the vtable is this task's.
             unsafe { free(self.0) }
         }
+    }
+}
+
+impl<O: Owner> Address for TaskRef<O> {
+    #[inline]
+    fn address(&self) -> usize {
+        self.0.addr().get()
     }
 }
 

@@ -5,6 +5,7 @@ pub(crate) mod heap;
 pub(crate) mod meter;
 pub(crate) mod once_box;
 pub(crate) mod platform;
+pub(crate) mod set;
 pub(crate) mod shard;
 pub(crate) mod stack;
 pub(crate) mod sync;
