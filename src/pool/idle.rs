@@ -128,8 +128,8 @@ impl Idle {
         self.state.load(Acquire) == 0
     }
 
-    pub(super) fn is_only_searcher(&self) -> bool {
-        self.state().searchers() == 1
+    pub(super) fn searchers(&self) -> u64 {
+        self.state().searchers()
     }
 
     pub(super) fn is_watching(&self) -> bool {
@@ -270,7 +270,7 @@ pub mod model {
 
         /// Whether exactly one worker is counted as searching.
         pub fn is_only_searcher(&self) -> bool {
-            self.0.is_only_searcher()
+            self.0.searchers() == 1
         }
     }
 }

@@ -3,7 +3,9 @@
 //! The watcher never calls `sched_yield`, which on a busy core gives away a whole time slice.
 
 use std::hint::spin_loop;
+use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
 
 use super::idle::{Idle, ParkKind};
 use super::spec::WorkerGuard;
@@ -17,6 +19,12 @@ use crate::util::sync::{fence, scaled};
 /// instead of passing the queue's cache lines to and fro for each task.
 const LOOKS: u32 = scaled(4, 0) as u32;
 const PAUSES: u32 = 48;
+/// A sleep for a deadline this near would cost as much as spinning, and end late.
+const NEAR: Duration = Duration::from_micros(scaled(10, 0) as u64);
+/// About how long a poll takes. If one takes longer, its thread may have been preempted.
+const POLL: Duration = Duration::from_micros(scaled(50, 0) as u64);
+/// How many workers may spin through dense deadlines: one polls while the other runs a task.
+const SPINNERS: u64 = 2;
 
 enum Found {
     Task(Entry),
@@ -44,6 +52,8 @@ struct Worker<'a> {
     expiry: Option<Nanos>,
     /// How it last parked. Only the watcher spins for a deadline.
     parked_as: ParkKind,
+    /// How many looks its next search has: none after a poll, since the wheel says when more will come.
+    looks: u32,
 }
 
 pub(super) fn run(engine: &Engine, pool: &Pool, class: Class, guard: &mut WorkerGuard) {
@@ -63,6 +73,7 @@ pub(super) fn run(engine: &Engine, pool: &Pool, class: Class, guard: &mut Worker
         },
         expiry: None,
         parked_as: ParkKind::Sleep,
+        looks: LOOKS,
     };
     worker.idle.start_searching();
     guard.begin();
@@ -110,7 +121,8 @@ impl Worker<'_> {
 
     /// A poll is short and runs no user's code, so the worker counts as searching all through it.
     fn search(&mut self, guard: &mut WorkerGuard) -> Found {
-        let (engine, pool, mut looks) = (self.engine, self.pool, 0);
+        let engine = self.engine;
+        let mut looks = mem::replace(&mut self.looks, LOOKS);
         loop {
             if self.is_unwanted()
                 && (engine.phase() >= Phase::Stopped || guard.leave_if(Pool::has_surplus))
@@ -122,25 +134,35 @@ impl Worker<'_> {
             }
             let now = engine.clock.now();
             if self.poll(now, Slice::LARGE) {
+                (looks, self.looks) = (0, 0);
                 if engine.queue.has_waker() {
                     return Found::Wakers;
                 }
                 continue;
             }
-            let next_poll = engine.timers.next_poll();
-            let is_watcher = self.class == Class::Ordinary && self.parked_as == ParkKind::Watch;
-            if is_watcher && (next_poll.before(pool.settings.spin)..next_poll).contains(&now) {
+            if self.spins_for_poll(now) {
                 spin_loop();
             } else if self.expiry.is_some_and(|expiry| expiry <= now) {
                 return Found::Nothing;
-            } else if looks != LOOKS && self.idle.is_only_searcher() {
-                looks += 1;
+            } else if looks > 0 && self.idle.searchers() == 1 {
+                looks -= 1;
                 (0..PAUSES).for_each(|_| spin_loop());
             } else {
                 self.park(now);
-                looks = 0;
+                (looks, self.looks) = (LOOKS, LOOKS);
             }
         }
+    }
+
+    /// Whether the next poll is about to be due, or another thread is about to finish it.
+    fn spins_for_poll(&self, now: Nanos) -> bool {
+        let next_poll = self.engine.timers.next_poll();
+        let is_watcher = self.parked_as == ParkKind::Watch;
+        let spin = next_poll.before(self.pool.settings.spin)..next_poll;
+        let near = next_poll.before(NEAR)..next_poll.after(POLL);
+        self.class == Class::Ordinary
+            && ((is_watcher && spin.contains(&now))
+                || (near.contains(&now) && self.idle.searchers() <= SPINNERS))
     }
 
     fn park(&mut self, now: Nanos) {
