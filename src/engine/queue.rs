@@ -74,10 +74,9 @@ impl Fifo {
         let Some(ring) = &self.ring else {
             return self.list.pop();
         };
-        // Asked first, so that what was pushed before the list's entries is found in the ring.
-        let has_overflowed = !self.list.is_empty();
-        ring.pop()
-            .or_else(|| has_overflowed.then(|| self.list.pop())?)
+        // The ring may fill between the two, but not for a consumer that promises an order: under the
+        // lock, that has seen an entry in one of them before it pops.
+        ring.pop().or_else(|| self.list.pop())
     }
 
     fn len(&self) -> usize {
