@@ -15,6 +15,8 @@ fn expiring<const N: usize>() -> Scene {
     let (mut sim, start) = simulation(Builder::new());
     let mut tasks = Vec::from([(); N].map(|()| sim.schedule(ns(13), || ()).unwrap()));
     assert_eq!(sim.next_deadline(), Some(start + ns(13)));
+    // That sorted one chunk, and this sorts the rest.
+    sim.stall(ns(0));
     let last = tasks.pop().unwrap();
     assert!(tasks.iter().all(|task| task.cancel()));
     (sim, start, last)

@@ -116,8 +116,8 @@ fn submit_against_its_chunk_being_reused_for_another_slot() {
     });
 }
 
-/// The inbox uses up the poll's budget, so the slot is taken and not yet cascaded. Then only its
-/// bound keeps the tasks of 6 ns from being released before the new one.
+/// The inbox uses up the poll's budget, so the slot is taken and not yet cascaded. The tasks of 6 ns
+/// must not be released before the new one.
 #[test]
 fn lowering_a_slots_earliest_deadline_against_its_being_taken() {
     check(|| {
@@ -179,5 +179,22 @@ fn submit_against_its_crowded_slot_being_sorted() {
         let (handle, deadline) = (sim.handle(), start + ns(25));
         race(move || at(&handle, deadline), || sim.stall(ns(2)));
         assert_eq!((sim.advance_to(deadline), sim.advance(ns(1))), (1, CROWD));
+    });
+}
+
+/// The slot is taken ahead of its time, so the elapsed time tells the inserter nothing. The inbox uses
+/// up the poll's budget, and then only the slot's bound holds back the task of 26 ns.
+#[test]
+fn lowering_a_crowded_slots_earliest_deadline_against_its_being_taken() {
+    check_with_fresh_hints(|| {
+        let (driver, _, start) = driver();
+        for delay in [26, 40, 40, 40, 40] {
+            assert!(driver.schedule(ns(1), || ()).unwrap().reschedule(ns(delay)));
+        }
+        (0..CROWD).for_each(|_| drop(at(&driver, start + ns(27))));
+        advance_clock(ns(3));
+        let (mut driver, task) = race_a_poll(driver, |handle| at(handle, start + ns(25)));
+        advance_clock(ns(23));
+        assert!(driver.run_due(1) == 1 && task.is_finished());
     });
 }

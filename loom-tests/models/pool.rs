@@ -378,6 +378,28 @@ fn the_alarm_being_set_against_a_worker_rearming_a_task() {
     );
 }
 
+/// The worker last watched for a time that has passed, which the timer thread may take for its next.
+#[test]
+fn an_earlier_deadline_against_the_watcher_going_back_to_sleep() {
+    check_pool(
+        |builder| builder,
+        |scheduler| {
+            let [(block, unblock), (wait, open)] = [gate(), gate()];
+            scheduler.schedule(ns(2), block).unwrap();
+            settle_and_catch_up();
+            advance_clock(ns(2));
+            let race = || {
+                unblock();
+                scheduler.schedule(ns(5), open).unwrap();
+            };
+            explore_then(race, || {
+                advance_clock(ns(5));
+                wait();
+            });
+        },
+    );
+}
+
 /// The clock stops at the deadline, short of when the timer thread would stand in for a watcher.
 #[test]
 fn an_earlier_deadline_against_the_watcher_going_to_sleep() {

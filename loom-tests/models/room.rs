@@ -85,6 +85,18 @@ fn registering_against_a_start() {
     });
 }
 
+/// A full group's waiters are not in the scheduler's line, so serving that does not find them.
+#[test]
+fn registering_against_the_shutdown_of_a_full_group() {
+    check(|| {
+        let (sim, _) = simulation(Builder::new());
+        let group = sim.group_with_capacity(1);
+        let (_held, handle) = (permit(&group), group.handle());
+        let outcome = register_against(&group, move || handle.shutdown());
+        assert_eq!(outcome.err(), Some(RejectReason::Shutdown));
+    });
+}
+
 #[test]
 fn registering_against_shutdown() {
     check(|| {

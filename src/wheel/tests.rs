@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use super::chunk::ChunkId;
+use super::level::Level;
 use super::*;
 use crate::task::{BlockPool, Metadata, Once};
 use crate::util::epoch;
@@ -117,6 +118,21 @@ fn a_slot_that_every_entry_has_left_costs_no_wake_up() {
     assert!(rig.next_poll() < SECOND);
 
     let _ = rig.remove(&tasks[0]);
+    rig.poll(Nanos::ZERO, UNLIMITED);
+    assert_eq!(rig.next_poll(), Nanos::NEVER);
+}
+
+/// Otherwise a submitter that marks slots faster than they are cleared could keep a poll going.
+#[test]
+fn abandoned_slots_are_cleared_in_slices() {
+    let mut rig = Rig::new();
+    for hours in 1..=50 {
+        let _ = rig.remove(&rig.insert(Nanos(HOUR.0 * hours)));
+    }
+    rig.poll(Nanos::ZERO, Budget(32));
+    assert!(Level::all().any(|level| rig.wheel.occupied(level) != 0));
+    assert_eq!(rig.next_poll(), Nanos::ZERO);
+
     rig.poll(Nanos::ZERO, UNLIMITED);
     assert_eq!(rig.next_poll(), Nanos::NEVER);
 }

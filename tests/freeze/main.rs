@@ -7,7 +7,6 @@
 mod support;
 
 mod control;
-mod flood;
 mod freezer;
 mod joiner;
 mod rig;

@@ -1,4 +1,4 @@
-//! A global allocator that counts, knows when a thread is inside it, and can hold one up.
+//! A global allocator that counts, and knows when a thread is inside it.
 //!
 //! It counts for the whole process, and for each thread so that tests can run side by side.
 
@@ -6,7 +6,6 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 
@@ -24,7 +23,6 @@ static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 thread_local! {
     // Constant and without a destructor, so a signal handler can read it at any time.
     static IN_ALLOCATOR: AtomicBool = const { AtomicBool::new(false) };
-    static INTERRUPTION: Cell<Option<Interruption>> = const { Cell::new(None) };
     static THREAD_BYTES: Cell<isize> = const { Cell::new(0) };
     static THREAD_ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
     static CALLS: Cell<Option<&'static AtomicUsize>> = const { Cell::new(None) };
@@ -33,15 +31,6 @@ thread_local! {
 /// From now on, adds each allocation and each free on this thread to `calls`.
 pub fn count_calls_in(calls: &'static AtomicUsize) {
     CALLS.set(Some(calls));
-}
-
-type Interruption = ManuallyDrop<Box<dyn FnMut()>>;
-
-/// Runs `work`, and stops to call `interruption` each time that it allocates.
-pub fn interrupting(interruption: impl FnMut() + 'static, work: impl FnOnce()) {
-    INTERRUPTION.set(Some(ManuallyDrop::new(Box::new(interruption))));
-    work();
-    drop(INTERRUPTION.take().map(ManuallyDrop::into_inner));
 }
 
 /// The bytes that the whole process has allocated and not freed.
@@ -110,11 +99,6 @@ static ALLOCATOR: Counting = Counting;
 // SAFETY: every request goes to `System` unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // Taken out for the call, which may allocate too.
-        if let Some(mut interruption) = INTERRUPTION.take() {
-            interruption();
-            INTERRUPTION.set(Some(interruption));
-        }
         // SAFETY: the caller's promises are the ones that `System` needs.
         let block = flagged(|| unsafe { System.alloc(layout) });
         if !block.is_null() {
