@@ -82,7 +82,8 @@ fn build_names_the_cause_and_leaves_no_thread_whichever_one_fails() {
 fn build_reports_a_stack_that_the_system_cannot_give() {
     isolated(|| {
         leaving_no_thread(|| {
-            let builder = Scheduler::builder().workers(2).stack_size(usize::MAX / 4);
+            // Not even a 32-bit system has room for two of these.
+            let builder = Scheduler::builder().workers(2).stack_size(usize::MAX / 2);
             assert_names(&builder.build().unwrap_err(), "os error");
         });
     });
