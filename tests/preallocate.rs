@@ -28,6 +28,13 @@ fn take_turn() -> MutexGuard<'static, ()> {
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Each rig has its own, since a thread that is exiting may still count.
+fn new_counter() -> &'static AtomicUsize {
+    static COUNTERS: [AtomicUsize; 64] = [const { AtomicUsize::new(0) }; 64];
+    static USED: AtomicUsize = AtomicUsize::new(0);
+    &COUNTERS[USED.fetch_add(1, SeqCst)]
+}
+
 /// A host whose threads count their calls of the allocator, as does the thread that made it.
 struct Rig {
     host: Host,
@@ -41,7 +48,7 @@ struct Rig {
 
 impl Rig {
     fn new(kind: Kind) -> Rig {
-        let [calls, expected] = [(); 2].map(|()| &*Box::leak(Box::default()));
+        let [calls, expected] = [(); 2].map(|()| new_counter());
         heap::count_calls_in(calls);
         let builder = one_worker().high_priority_workers(1).preallocate(TASKS);
         let builder = builder
@@ -93,7 +100,7 @@ impl Rig {
             expected.fetch_sub(1, SeqCst);
             [black_box(ballast)[0]; 4]
         };
-        assert_eq!(size_of_val(&closure), 32);
+        assert_eq!(size_of_val(&closure).next_multiple_of(8), 32);
         closure
     }
 
@@ -339,7 +346,8 @@ fn beyond_it_memory_grows_and_comes_back() {
 #[test]
 fn memory_that_cannot_be_had_is_an_error() {
     let _turn = take_turn();
-    for tasks in [usize::MAX, usize::MAX / 512, 1 << 40] {
+    let wide = [u64::MAX / 512, 1 << 40].map(|tasks| usize::try_from(tasks).unwrap_or(1 << 26));
+    for tasks in [usize::MAX].into_iter().chain(wide) {
         let builder = || one_worker().preallocate(tasks);
         let errors = [
             builder().build().err(),
@@ -372,6 +380,7 @@ fn it_takes_what_its_documentation_says_and_gives_all_of_it_back() {
             Kind::Simulation => (MIB, 0),
             _ => (7 * MIB, if cores() > 2 { 400 } else { 0 }),
         };
-        assert!(few <= slots && (450..=620 + more_shards).contains(&per_task));
+        let least = 450 * size_of::<usize>() / 8;
+        assert!(few <= slots && (least..=620 + more_shards).contains(&per_task));
     }
 }

@@ -165,6 +165,7 @@ mod tests {
     #[test]
     fn many_threads_share_out_among_collectors_and_a_pin_in_the_last_holds_up_a_grace_period() {
         const THREADS: usize = 10 * THREADS_PER_COLLECTOR;
+        let _turn = meter::take_turn();
         let idle = Vec::from_iter((0..THREADS).map(|_| Participant::join()));
         let nodes = iter::successors(FIRST.get(), |node| node.next.get());
         let sizes = Vec::from_iter(nodes.map(|node| node.threads.load(Relaxed)));

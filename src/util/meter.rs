@@ -13,6 +13,7 @@ pub(crate) use self::test_build::*;
 #[cfg(test)]
 mod test_build {
     use std::cell::Cell;
+    use std::sync::{Mutex, MutexGuard, PoisonError};
     use std::time::{Duration, Instant};
 
     #[derive(Clone, Copy)]
@@ -25,6 +26,13 @@ mod test_build {
     thread_local! {
         pub(super) static WORK: Cell<u64> = const { Cell::new(0) };
         static CLOCK: Cell<Option<Setting>> = const { Cell::new(None) };
+    }
+
+    /// Tasks' memory passes between threads, and a pin holds up every wheel's freeing. So a test that
+    /// makes many tasks or pins takes turns with those that count one thread's bytes.
+    pub(crate) fn take_turn() -> MutexGuard<'static, ()> {
+        static TURN: Mutex<()> = Mutex::new(());
+        TURN.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The work that this thread has done.

@@ -8,9 +8,9 @@ use super::chunk::ChunkId;
 use super::level::Level;
 use super::*;
 use crate::task::{BlockPool, Metadata, Once};
-use crate::util::epoch;
 use crate::util::sync::Arc;
 use crate::util::trace::Spans;
+use crate::util::{epoch, meter};
 
 /// A few fine slots away, and on no boundary.
 const SOON: Nanos = Nanos(5_000_123);
@@ -101,6 +101,7 @@ impl Rig {
 
 #[test]
 fn one_sleep_ends_at_the_earliest_deadline_of_a_fine_slot_or_of_the_inbox() {
+    let _turn = meter::take_turn();
     let rig = Rig::new();
     for deadline in [Nanos(SOON.0 + 7), SOON, Nanos(SOON.0 / 2), Nanos(1)] {
         rig.insert(deadline);
@@ -111,6 +112,7 @@ fn one_sleep_ends_at_the_earliest_deadline_of_a_fine_slot_or_of_the_inbox() {
 
 #[test]
 fn a_slot_that_every_entry_has_left_costs_no_wake_up() {
+    let _turn = meter::take_turn();
     let mut rig = Rig::new();
     let tasks = rig.fill_chunks(3, SECOND);
     tasks[1..].iter().for_each(|task| _ = rig.remove(task));
@@ -125,6 +127,7 @@ fn a_slot_that_every_entry_has_left_costs_no_wake_up() {
 /// Otherwise a submitter that marks slots faster than they are cleared could keep a poll going.
 #[test]
 fn abandoned_slots_are_cleared_in_slices() {
+    let _turn = meter::take_turn();
     let mut rig = Rig::new();
     for hours in 1..=50 {
         let _ = rig.remove(&rig.insert(Nanos(HOUR.0 * hours)));
@@ -139,6 +142,7 @@ fn abandoned_slots_are_cleared_in_slices() {
 
 #[test]
 fn a_cascade_goes_in_slices_and_holds_back_nothing_before_its_earliest_deadline() {
+    let _turn = meter::take_turn();
     const CHUNKS: usize = 20;
     let mut rig = Rig::new();
     let tasks = rig.fill_chunks(CHUNKS, SECOND);
@@ -161,6 +165,7 @@ fn a_cascade_goes_in_slices_and_holds_back_nothing_before_its_earliest_deadline(
 
 #[test]
 fn a_crowded_slot_is_sorted_earlier_in_proportion_to_its_size() {
+    let _turn = meter::take_turn();
     let leads = [80, 800].map(|chunks| {
         let mut rig = Rig::new();
         rig.fill_chunks(chunks, SOON.after(Duration::from_millis(25)));
@@ -174,6 +179,7 @@ fn a_crowded_slot_is_sorted_earlier_in_proportion_to_its_size() {
 
 #[test]
 fn the_same_slot_is_taken_from_every_shard() {
+    let _turn = meter::take_turn();
     let mut rig = Rig::new();
     let shards = rig.wheel.shards.count();
     (shards.all()).for_each(|shard| _ = rig.insert_in(shard, SECOND));
@@ -182,6 +188,7 @@ fn the_same_slot_is_taken_from_every_shard() {
 
 #[test]
 fn new_entries_fill_every_hole_before_a_chunk_is_linked() {
+    let _turn = meter::take_turn();
     let rig = Rig::new();
     let tasks = rig.fill_chunks(10, SECOND);
     let removed = tasks.iter().step_by(7);
@@ -194,6 +201,7 @@ fn new_entries_fill_every_hole_before_a_chunk_is_linked() {
 
 #[test]
 fn a_shard_is_repacked_once_half_of_it_and_256_chunks_are_holes() {
+    let _turn = meter::take_turn();
     for (chunks, wasted) in [(300, 256), (600, 300)] {
         let mut rig = Rig::new();
         let tasks = rig.fill_chunks(chunks, HOUR);
@@ -210,6 +218,7 @@ fn a_shard_is_repacked_once_half_of_it_and_256_chunks_are_holes() {
 
 #[test]
 fn an_expiring_entry_is_removed_like_any_other_and_its_key_is_swept() {
+    let _turn = meter::take_turn();
     let mut rig = Rig::new();
     rig.insert(Nanos(1));
     let tasks = rig.fill_chunks(40, Nanos(2));
@@ -230,6 +239,7 @@ fn an_expiring_entry_is_removed_like_any_other_and_its_key_is_swept() {
 
 #[test]
 fn a_pinned_thread_puts_off_freeing_and_does_not_make_the_driver_spin() {
+    let _turn = meter::take_turn();
     let (mut rig, pinned) = (Rig::new(), epoch::pin());
     rig.fill_chunks(1500, Nanos::ZERO);
     while rig.next_poll() == Nanos::ZERO {
@@ -247,6 +257,7 @@ fn a_pinned_thread_puts_off_freeing_and_does_not_make_the_driver_spin() {
 
 #[test]
 fn a_task_of_another_wheel_is_not_found() {
+    let _turn = meter::take_turn();
     let (own, other) = (Rig::new(), Rig::new());
     let tasks = own.fill_chunks(2000, HOUR);
     other.insert(HOUR);
@@ -257,6 +268,7 @@ fn a_task_of_another_wheel_is_not_found() {
 /// An inserter that a shutdown has overtaken can leave a chunk behind.
 #[test]
 fn what_is_left_in_a_slot_goes_with_the_wheel() {
+    let _turn = meter::take_turn();
     let (rig, captured) = (Rig::new(), Arc::new(()));
     let held = captured.clone();
     let _ = rig.wheel.insert(entry(SECOND, move || drop(held)), SECOND);

@@ -12,6 +12,7 @@ use tourbillon::{Driver, Handle, Scheduler, Simulation, WhenFull};
 use super::limits::{Steps, allowed_bytes, allowed_mean, work_of};
 use super::support::*;
 use super::virtual_driver::VirtualDriver;
+use crate::util::meter;
 
 const BUDGETS: [Duration; 2] = [NOW, us(100)];
 
@@ -23,6 +24,7 @@ fn crowd(full: usize) -> usize {
 #[test]
 fn cancelling_in_batches_on_a_driver_keeps_memory_flat() {
     const BATCH: usize = 1000;
+    let _turn = meter::take_turn();
     let turns: [fn(&mut Driver) -> usize; 2] =
         [|driver| driver.run_due(64), |driver| driver.run_for(NOW)];
     for turn in turns {
@@ -47,6 +49,7 @@ fn cancelling_in_batches_on_a_driver_keeps_memory_flat() {
 
 #[test]
 fn restarting_a_timer_during_a_burst_costs_no_more_than_the_burst() {
+    let _turn = meter::take_turn();
     let count = crowd(1_000_000);
     let work_with = |restarts: usize| {
         let mut host = VirtualDriver::new();
@@ -73,6 +76,7 @@ fn restarting_a_timer_during_a_burst_costs_no_more_than_the_burst() {
 
 #[test]
 fn a_crowd_with_one_deadline_makes_no_long_call_in_a_loop_that_follows_next_wake() {
+    let _turn = meter::take_turn();
     let count = crowd(4_000_000);
     for delay in [secs(10), HOUR] {
         let (mut host, mut steps) = (VirtualDriver::new(), Steps::default());
@@ -111,6 +115,7 @@ fn assert_run_for_keeps_to_its_budget<T>(load: impl Fn(&Handle) -> T, check: imp
 
 #[test]
 fn run_for_keeps_to_its_budget_after_scattered_deadlines_have_passed() {
+    let _turn = meter::take_turn();
     let count = crowd(2_000_000);
     let load = |handle: &Handle| {
         let mut rng = Rng::with_seed(1);
@@ -124,6 +129,7 @@ fn run_for_keeps_to_its_budget_after_scattered_deadlines_have_passed() {
 
 #[test]
 fn run_for_keeps_to_its_budget_with_a_crowd_of_due_sleeps() {
+    let _turn = meter::take_turn();
     let count = crowd(1_000_000);
     let load = |handle: &Handle| {
         let probe = Probe::default();
@@ -142,6 +148,7 @@ fn run_for_keeps_to_its_budget_with_a_crowd_of_due_sleeps() {
 
 #[test]
 fn run_for_keeps_to_its_budget_with_a_queue_of_cancelled_tasks() {
+    let _turn = meter::take_turn();
     let load = |handle: &Handle| {
         for _ in 0..crowd(1_000_000) {
             assert!(handle.submit(|| ()).unwrap().cancel());
@@ -154,6 +161,7 @@ fn run_for_keeps_to_its_budget_with_a_queue_of_cancelled_tasks() {
 #[test]
 fn run_for_keeps_to_its_budget_in_a_loop_that_polls_once_a_frame() {
     const FRAME: Duration = ms(16);
+    let _turn = meter::take_turn();
     let count = crowd(1_000_000);
     let (mut host, mut steps) = (VirtualDriver::new(), Steps::default());
     let start = host.driver.now();
@@ -173,6 +181,7 @@ fn run_for_keeps_to_its_budget_in_a_loop_that_polls_once_a_frame() {
 #[test]
 fn asking_for_the_next_deadline_before_each_step_costs_about_as_much_as_stepping() {
     const LOOK_AT_EACH_LEVEL: f64 = 40.0;
+    let _turn = meter::take_turn();
     let count = short_or_full(2000, 20_000);
     let runs = 2 * count;
     let mean_work = |before_step: fn(&mut Simulation)| {
@@ -199,6 +208,7 @@ fn asking_for_the_next_deadline_before_each_step_costs_about_as_much_as_stepping
 #[test]
 fn discarding_the_oldest_does_not_search_through_queued_periodic_tasks() {
     const SUBMISSIONS: u64 = 100;
+    let _turn = meter::take_turn();
     let mean_work = |periodic: usize| {
         let builder = one_worker().when_full(WhenFull::DiscardOldest);
         let scheduler = builder.capacity(periodic + 1).build().unwrap();
@@ -231,6 +241,7 @@ fn discarding_the_oldest_does_not_search_through_queued_periodic_tasks() {
 /// record is made.
 #[test]
 fn parked_threads_that_once_scheduled_a_task_cost_the_others_nothing() {
+    let _turn = meter::take_turn();
     let count = short_or_full(400, 4000);
     let scheduler = Scheduler::new(1).unwrap();
     let pair = || assert!(scheduler.schedule(HOUR, || ()).unwrap().cancel());

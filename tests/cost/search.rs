@@ -18,6 +18,7 @@ use super::limits::{SLICE, Step, allowed_mean};
 use super::player::{Cost, play};
 use super::shape::Shape;
 use super::support::{long_search, setting};
+use crate::util::meter;
 
 /// The seeds of a short search, which takes half a minute without optimisation. Between them these
 /// have every kind of turn and of handle, and waits for room.
@@ -94,6 +95,7 @@ fn examine(shape: &Shape, size: usize) -> (Step, Vec<String>) {
 
 #[test]
 fn no_shape_of_load_is_costly() {
+    let _turn = meter::take_turn();
     let (start, length) = (Instant::now(), long_search());
     let default_seed = length.map_or(SHORT_SEARCH.start, |_| fastrand::u32(..).into());
     let first = setting("TOURBILLON_SEARCH_SEED").unwrap_or(default_seed);
