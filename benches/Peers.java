@@ -11,7 +11,6 @@ import java.io.IOException;
 import java.lang.management.ManagementFactory;
 import java.lang.management.MemoryType;
 import java.nio.file.Files;
-import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -360,7 +359,7 @@ public final class Peers {
             List<String> status;
             try {
                 status = Files.readAllLines(Path.of(thread.getPath(), "status"));
-            } catch (NoSuchFileException ended) {
+            } catch (IOException ended) {
                 continue;
             }
             // A ForkJoinPool names its own threads, and Linux keeps only the start of a name.

@@ -30,7 +30,7 @@ use crate::util::stack::{END, IndexStack};
 use crate::util::sync::{self, AtomicIsize, AtomicPtr, AtomicU32, Mutex, lock, scaled};
 use crate::util::{OutOfMemory, meter, try_boxed};
 
-/// Resident chunks for each shard, 126 KiB, and the most in all unless more are preallocated.
+/// Resident chunks for each shard, 128 KiB, and the most in all unless more are preallocated.
 const RESIDENT_PER_SHARD: usize = scaled(256, 4);
 const MOST_RESIDENT: usize = 1024;
 /// Resident chunks are allocated this many at a time.
@@ -100,7 +100,8 @@ struct FreeLists {
 }
 
 pub(super) struct Arena<O: Owner> {
-    blocks: Box<[OnceBox<[Chunk<O>; BLOCK]>]>,
+    /// Padded, because neighbours may serve different shards.
+    blocks: Box<[OnceBox<[CachePadded<Chunk<O>>; BLOCK]>]>,
     /// One for each resident number.
     links: Box<[AtomicU32]>,
     directory: OnceBox<Branch<Branch<Page<O>>>>,
@@ -127,7 +128,7 @@ impl<O: Owner> Arena<O> {
             retired: Mutex::default(),
         };
         for block in &arena.blocks[..preallocate.div_ceil(BLOCK)] {
-            let mut chunks = try_boxed((0..BLOCK).map(|_| Chunk::sealed()))?
+            let mut chunks = try_boxed((0..BLOCK).map(|_| Chunk::sealed().into()))?
                 .try_into()
                 .ok();
             block.get_or_init(|| chunks.take().expect("a new block is set once"));
@@ -140,7 +141,7 @@ impl<O: Owner> Arena<O> {
     pub(super) fn get(&self, id: ChunkId) -> Option<ChunkRef<'_, O>> {
         let index = id.0 as usize;
         let (chunk, pin) = match self.blocks.get(index / BLOCK) {
-            Some(block) => (NonNull::from(&block.get()?[index % BLOCK]), None),
+            Some(block) => (NonNull::from(&*block.get()?[index % BLOCK]), None),
             None => self.get_overflow(id)?,
         };
         Some(ChunkRef {
@@ -206,7 +207,7 @@ impl<O: Owner> Arena<O> {
         let id = pop(&free.vacant).unwrap_or_else(|| ChunkId(free.unused.fetch_add(1, Relaxed)));
         assert!(id.0 < CellId::CHUNKS, "the wheel holds 32 GiB of cells");
         if let Some(block) = self.blocks.get(id.0 as usize / BLOCK) {
-            block.get_or_init(|| Box::new(array::from_fn(|_| Chunk::sealed())));
+            block.get_or_init(|| Box::new(array::from_fn(|_| Chunk::sealed().into())));
             return id;
         }
         let [branch, page, index] = self.path(id);
