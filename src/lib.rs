@@ -34,7 +34,7 @@ pub use task::{TaskId, TaskStatus};
 #[cfg(tourbillon_loom)]
 pub use {
     engine::run_slot_model, pool::idle_model, task::cache_model, util::epoch::model as epoch_model,
-    util::sync::model,
+    util::sync::model, wheel::directory_model,
 };
 
 // These tests count work, which only the library's own test build does.

@@ -2,7 +2,7 @@
 //!
 //! The lowest numbers are *resident*: once allocated, those chunks stay until the wheel is dropped,
 //! so using one needs no pin. The rest are *overflow* chunks, which a spike calls for. They are found
-//! through a directory, and go back to the allocator in three steps:
+//! through the [`Directory`], and go back to the allocator in three steps:
 //!
 //! 1. The driver recycles a chunk to the `surplus` list, where an inserter can have it again.
 //! 2. [`Arena::reclaim`] takes a batch from there, and clears their pointers in the directory.
@@ -15,19 +15,20 @@
 #![allow(unsafe_code)]
 
 use std::ops::Deref;
-use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{array, iter};
 
 use crossbeam_utils::CachePadded;
 
 use super::chunk::{CellId, Chunk, ChunkId};
+use super::directory::{Directory, Unlinked};
 use crate::task::Owner;
-use crate::util::epoch::{self, Grace, GracePeriod, Guard};
+use crate::util::epoch::{Grace, GracePeriod, Guard};
 use crate::util::once_box::OnceBox;
 use crate::util::shard::ShardCount;
 use crate::util::stack::{END, IndexStack};
-use crate::util::sync::{self, AtomicIsize, AtomicPtr, AtomicU32, Mutex, lock, scaled};
+use crate::util::sync::{self, AtomicIsize, AtomicU32, Mutex, lock, scaled};
 use crate::util::{OutOfMemory, meter, try_boxed};
 
 /// Resident chunks for each shard, 128 KiB, and the most in all unless more are preallocated.
@@ -39,15 +40,6 @@ const BLOCK: usize = scaled(16, 1);
 const MIN_BATCH: usize = scaled(64, 1);
 /// Freeing more than this would make a long step.
 const MAX_BATCH: usize = 256;
-/// The directory is a tree of three levels with this fan-out, so it grows by a page at a time.
-const FAN_OUT: usize = scaled(512, 4);
-
-struct Page<O: Owner> {
-    chunks: [AtomicPtr<Chunk<O>>; FAN_OUT],
-    links: [AtomicU32; FAN_OUT],
-}
-
-type Branch<T> = [OnceBox<T>; FAN_OUT];
 
 /// A chunk, and the pin that keeps it alive if it needs one.
 pub(super) struct ChunkRef<'a, O: Owner> {
@@ -68,14 +60,10 @@ impl<O: Owner> Deref for ChunkRef<'_, O> {
     }
 }
 
-/// Chunks that the directory no longer leads to. Dropping this leaks them.
 struct Retired<O: Owner> {
-    chunks: Vec<NonNull<Chunk<O>>>,
+    unlinked: Unlinked<Chunk<O>>,
     grace: GracePeriod,
 }
-
-// SAFETY: wheel rule 3: it owns the chunks, which hold only atomics and entries.
-unsafe impl<O: Owner> Send for Retired<O> {}
 
 /// Whether [`Arena::reclaim`] has more to do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -104,7 +92,7 @@ pub(super) struct Arena<O: Owner> {
     blocks: Box<[OnceBox<[CachePadded<Chunk<O>>; BLOCK]>]>,
     /// One for each resident number.
     links: Box<[AtomicU32]>,
-    directory: OnceBox<Branch<Branch<Page<O>>>>,
+    directory: Directory<Chunk<O>>,
     free: CachePadded<FreeLists>,
     /// Only the wheel's driver locks it.
     retired: Mutex<Option<Retired<O>>>,
@@ -123,7 +111,7 @@ impl<O: Owner> Arena<O> {
         let arena = Self {
             blocks: try_boxed((0..blocks).map(|_| OnceBox::default()))?,
             links: try_boxed((0..blocks * BLOCK).map(|_| AtomicU32::new(END)))?,
-            directory: OnceBox::default(),
+            directory: Directory::new(),
             free: CachePadded::default(),
             retired: Mutex::default(),
         };
@@ -153,15 +141,12 @@ impl<O: Owner> Arena<O> {
 
     #[inline(never)]
     fn get_overflow(&self, id: ChunkId) -> Option<(NonNull<Chunk<O>>, Option<Guard>)> {
-        let (page, index) = self.page(id)?;
-        let pin = epoch::pin();
-        // Acquire, with the store in `allocate`: the chunk is initialised.
-        let chunk = NonNull::new(page.chunks[index].load(Acquire))?;
+        let (chunk, pin) = self.directory.get(self.overflow_index(id))?;
         Some((chunk, Some(pin)))
     }
 
     pub(super) fn has_overflowed(&self) -> bool {
-        self.directory.get().is_some()
+        self.directory.has_been_used()
     }
 
     /// The chunk with a number that the caller allocated, or found on a list that it owns.
@@ -173,28 +158,13 @@ impl<O: Owner> Arena<O> {
     /// The link of a number that has been allocated at some time.
     #[inline]
     pub(super) fn link(&self, id: ChunkId) -> &AtomicU32 {
-        self.links.get(id.0 as usize).unwrap_or_else(|| {
-            let (page, index) = self.page(id).expect("pages are never freed");
-            &page.links[index]
-        })
-    }
-
-    /// Where an overflow number is in the directory: its branch, its page, and its index.
-    #[inline]
-    fn path(&self, id: ChunkId) -> [usize; 3] {
-        let index = id.0 as usize - self.links.len();
-        [
-            index / FAN_OUT / FAN_OUT,
-            index / FAN_OUT % FAN_OUT,
-            index % FAN_OUT,
-        ]
+        (self.links.get(id.0 as usize))
+            .unwrap_or_else(|| self.directory.link(self.overflow_index(id)))
     }
 
     #[inline]
-    fn page(&self, id: ChunkId) -> Option<(&Page<O>, usize)> {
-        let [branch, page, index] = self.path(id);
-        let page = self.directory.get()?.get(branch)?.get()?[page].get()?;
-        Some((page, index))
+    fn overflow_index(&self, id: ChunkId) -> usize {
+        id.0 as usize - self.links.len()
     }
 
     /// A sealed chunk that is on no list.
@@ -210,16 +180,7 @@ impl<O: Owner> Arena<O> {
             block.get_or_init(|| Box::new(array::from_fn(|_| Chunk::sealed().into())));
             return id;
         }
-        let [branch, page, index] = self.path(id);
-        let pages = self.directory.get_or_init(new_branch)[branch].get_or_init(new_branch);
-        let page = pages[page].get_or_init(|| {
-            Box::new(Page {
-                chunks: array::from_fn(|_| AtomicPtr::new(ptr::null_mut())),
-                links: array::from_fn(|_| AtomicU32::new(END)),
-            })
-        });
-        // Release: see `get_overflow`.
-        page.chunks[index].store(Box::into_raw(Box::new(Chunk::sealed())), Release);
+        (self.directory).insert(self.overflow_index(id), Box::new(Chunk::sealed()));
         id
     }
 
@@ -247,65 +208,32 @@ impl<O: Owner> Arena<O> {
     pub(super) fn reclaim(&self) -> Garbage {
         let mut retired = lock(&self.retired);
         let batch = retired.get_or_insert_with(|| {
-            let ids = iter::from_fn(|| self.pop_surplus()).take(MAX_BATCH);
-            Retired {
-                chunks: ids.filter_map(|id| self.unlink(id)).collect(),
-                grace: GracePeriod::begin(),
+            let mut unlinked = Unlinked::new();
+            for id in iter::from_fn(|| self.pop_surplus()).take(MAX_BATCH) {
+                (self.directory).remove(self.overflow_index(id), &mut unlinked);
+                self.free.vacant.push(id.0, self.link(id));
             }
+            let grace = GracePeriod::begin();
+            Retired { unlinked, grace }
         });
         match batch.grace.poll() {
             Grace::Unfinished => return Garbage::Freeable,
             Grace::HeldUp => return Garbage::HeldUp,
-            Grace::Over => meter::count(batch.chunks.len()),
+            Grace::Over => meter::count(batch.unlinked.chunks()),
         }
-        for chunk in retired.take().into_iter().flat_map(|batch| batch.chunks) {
+        if let Some(batch) = retired.take() {
             // SAFETY: wheel rule 3: it was unlinked before the grace period that has now ended.
-            unsafe { free(chunk) };
+            unsafe { batch.unlinked.free() };
         }
         Garbage::None
-    }
-
-    /// Makes a surplus chunk unreachable, and frees its number.
-    fn unlink(&self, id: ChunkId) -> Option<NonNull<Chunk<O>>> {
-        let (page, index) = self.page(id)?;
-        let chunk = page.chunks[index].swap(ptr::null_mut(), Relaxed);
-        self.free.vacant.push(id.0, &page.links[index]);
-        NonNull::new(chunk)
-    }
-}
-
-fn new_branch<T: Send + Sync>() -> Box<Branch<T>> {
-    Box::new(array::from_fn(|_| OnceBox::default()))
-}
-
-/// # Safety
-///
-/// `chunk` is an overflow chunk that no thread can reach or is still using.
-unsafe fn free<O: Owner>(chunk: NonNull<Chunk<O>>) {
-    // SAFETY: wheel rule 3, by the caller's word. `allocate` made it as a box.
-    unsafe {
-        chunk.drop_in_place();
-        sync::deallocate(chunk.cast(), std::alloc::Layout::new::<Chunk<O>>());
-    }
-}
-
-impl<O: Owner> Drop for Page<O> {
-    fn drop(&mut self) {
-        for chunk in &self.chunks {
-            if let Some(chunk) = NonNull::new(chunk.load(Relaxed)) {
-                // SAFETY: wheel rule 3: a page is dropped only with its arena.
-                unsafe { free(chunk) };
-            }
-        }
     }
 }
 
 impl<O: Owner> Drop for Arena<O> {
     fn drop(&mut self) {
-        let retired = lock(&self.retired).take();
-        for chunk in retired.into_iter().flat_map(|batch| batch.chunks) {
+        if let Some(batch) = lock(&self.retired).take() {
             // SAFETY: wheel rule 3: every `ChunkRef` borrows the arena, so none is left.
-            unsafe { free(chunk) };
+            unsafe { batch.unlinked.free() };
         }
     }
 }

@@ -54,7 +54,8 @@
 //! 2. **Chunks are named by number**, and reached only through the [`Arena`]. A number that is out of
 //!    date, or is another wheel's, leads to no chunk or to a live one, and never to freed memory.
 //! 3. **A chunk is freed** only with the wheel, or a grace period after its number stopped leading
-//!    to it. A thread is pinned while it uses a chunk that can be freed.
+//!    to it. A thread is pinned while it uses a chunk that can be freed. The same goes for a page
+//!    of the directory.
 //!
 //! A chunk is reused without a grace period, so a slow thread may be looking at one that now serves
 //! another slot. That loses no entry: the driver seals every cell before it lets a chunk go, and an
@@ -63,6 +64,7 @@
 
 mod arena;
 mod chunk;
+mod directory;
 mod driver;
 mod expiring;
 pub(crate) mod level;
@@ -77,6 +79,8 @@ use crossbeam_utils::CachePadded;
 
 use self::arena::Arena;
 use self::chunk::{CELLS, CellId, Home};
+#[cfg(tourbillon_loom)]
+pub use self::directory::model as directory_model;
 pub(crate) use self::driver::{Budget, WheelDriver};
 use self::level::{Elapsed, Place, SlotId};
 use self::plan::CROWD_CHUNKS;

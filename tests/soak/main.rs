@@ -121,9 +121,11 @@ fn soak() {
 }
 
 /// How far the heap may be above its size after the first lap, however long the run: the
-/// process-wide cache, and the part-used chunks in the long-lived wheels, which are sharded by core.
+/// process-wide cache, and a part-used chunk in each slot of the two long-lived wheels. A long run
+/// comes to use most of their slots.
 fn heap_allowance() -> usize {
-    heap::CACHE_ALLOWANCE + cores() * MIB
+    let shards = (4 * cores()).next_power_of_two().min(64);
+    heap::CACHE_ALLOWANCE + 2 * shards * MIB / 2
 }
 
 /// The same for the middle of a lap, when the submitters' and the cancellers' tasks are live too.
