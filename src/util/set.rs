@@ -1,7 +1,8 @@
-//! A set of pointers whose every change is short, however large it is.
+//! A set of pointers that never rehashes them all at once.
 //!
-//! A `HashSet` moves all its entries when it grows. This uses linear hashing (Litwin, 1980) instead:
-//! an insertion splits at most one bucket, and a removal merges at most one.
+//! A `HashSet` does when it grows. This uses linear hashing (Litwin, 1980) instead: an insertion splits
+//! at most one bucket, and a removal merges at most one. Only the vector of buckets, 6 to 12 bytes for
+//! each pointer, is now and then reallocated whole.
 
 use std::mem;
 

@@ -41,6 +41,9 @@ const MIN_BATCH: usize = scaled(64, 1);
 /// Freeing more than this would make a long step.
 const MAX_BATCH: usize = 256;
 
+/// Padded, because neighbours may serve different shards.
+type Block<O> = [CachePadded<Chunk<O>>; BLOCK];
+
 /// A chunk, and the pin that keeps it alive if it needs one.
 pub(super) struct ChunkRef<'a, O: Owner> {
     chunk: NonNull<Chunk<O>>,
@@ -88,8 +91,7 @@ struct FreeLists {
 }
 
 pub(super) struct Arena<O: Owner> {
-    /// Padded, because neighbours may serve different shards.
-    blocks: Box<[OnceBox<[CachePadded<Chunk<O>>; BLOCK]>]>,
+    blocks: Box<[OnceBox<Block<O>>]>,
     /// One for each resident number.
     links: Box<[AtomicU32]>,
     directory: Directory<Chunk<O>>,
