@@ -1,6 +1,6 @@
 //! A scheduler's clock, and arithmetic on it that cannot overflow.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{self, Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::util::platform;
@@ -10,7 +10,7 @@ const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
 /// A point in time, as nanoseconds from a [`Clock`]'s origin. It fits in 63 bits: 292 years.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Nanos(pub(crate) u64);
+pub(crate) struct Nanos(u64);
 
 impl Nanos {
     pub(crate) const ZERO: Self = Self(0);
@@ -20,6 +20,26 @@ impl Nanos {
     pub(crate) const UNARMED: Self = Self(Self::NEVER.0 + 1);
     /// The latest time that a clock can show.
     pub(crate) const LAST: Self = Self(Self::NEVER.0 - 1);
+
+    /// Saturates, so that a task's state word can hold any `Nanos` beside its other values.
+    #[inline]
+    pub(crate) const fn new(nanos: u64) -> Self {
+        match nanos < Self::UNARMED.0 {
+            true => Self(nanos),
+            false => Self::UNARMED,
+        }
+    }
+
+    #[inline]
+    pub(crate) const fn get(self) -> u64 {
+        self.0
+    }
+
+    /// One nanosecond later.
+    #[inline]
+    pub(crate) fn next(self) -> Self {
+        Self::new(self.0 + 1)
+    }
 
     #[inline]
     pub(crate) fn after(self, delay: Duration) -> Self {
@@ -48,6 +68,35 @@ impl Nanos {
     #[inline]
     pub(crate) fn is_never(self) -> bool {
         self >= Self::NEVER
+    }
+}
+
+/// A [`Nanos`] that threads share.
+pub(crate) struct AtomicNanos(AtomicU64);
+
+impl AtomicNanos {
+    pub(crate) fn new(time: Nanos) -> Self {
+        Self(AtomicU64::new(time.0))
+    }
+
+    #[inline]
+    pub(crate) fn load(&self, order: Ordering) -> Nanos {
+        Nanos(self.0.load(order))
+    }
+
+    #[inline]
+    pub(crate) fn store(&self, time: Nanos, order: Ordering) {
+        self.0.store(time.0, order);
+    }
+
+    pub(crate) fn swap(&self, time: Nanos, order: Ordering) -> Nanos {
+        Nanos(self.0.swap(time.0, order))
+    }
+
+    /// Brings the time forward to `time`, and returns whether that changed it. It writes only then.
+    #[inline]
+    pub(crate) fn lower(&self, time: Nanos, order: Ordering) -> bool {
+        time < self.load(order) && time.0 < self.0.fetch_min(time.0, order)
     }
 }
 

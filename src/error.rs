@@ -15,8 +15,7 @@ pub(crate) const MAX_WORKERS: usize = 4096;
 pub enum RejectReason {
     /// The scheduler or the [group](crate::Group) has been shut down or dropped.
     Shutdown,
-    /// The scheduler or the group is at its [capacity](crate::Builder::capacity), or too many
-    /// cancelled tasks are queued behind blocked workers.
+    /// The scheduler or the group is at its [capacity](crate::Builder::capacity).
     Full,
     /// A periodic task was given a period of zero.
     ZeroPeriod,

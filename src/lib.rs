@@ -9,17 +9,18 @@ mod error;
 mod future;
 mod handle;
 mod host;
+mod observe;
 mod pool;
+mod queue;
 mod repeat;
+mod scope;
 mod task;
 pub mod time;
 mod util;
 mod wheel;
 
 pub use delay_queue::{DelayKey, DelayQueue, Expired};
-pub use engine::{
-    Metrics, Priority, Task, TaskInfo, TaskSnapshot, Unstarted, WhenFull, stop_requested,
-};
+pub use engine::{Unstarted, WhenFull, stop_requested};
 pub use error::{ConfigError, InvokeAnyError, JoinError, RejectReason, Rejected, TimeoutError};
 pub use future::{Interval, Sleep, Timeout};
 pub use handle::{
@@ -27,14 +28,17 @@ pub use handle::{
     Timer,
 };
 pub use host::{Builder, Driver, Scheduler, Simulation};
+pub use observe::{Task, TaskInfo, TaskSnapshot};
 pub use pool::ThreadSpec;
+pub use queue::Priority;
 pub use repeat::{MissedRuns, Repeat, RunContext};
+pub use scope::Metrics;
 pub use task::{TaskId, TaskStatus};
 
 #[cfg(tourbillon_loom)]
 pub use {
-    engine::run_slot_model, pool::idle_model, task::cache_model, util::epoch::model as epoch_model,
-    util::sync::model, wheel::directory_model,
+    observe::run_slot_model, task::cache_model, util::epoch::model as epoch_model,
+    util::sync::model,
 };
 
 // These tests count work, which only the library's own test build does.

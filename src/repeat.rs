@@ -134,14 +134,6 @@ pub(crate) struct Run {
     pub(crate) started: Nanos,
 }
 
-impl Run {
-    /// For a job that does not look.
-    pub(crate) const UNTIMED: Self = Self {
-        deadline: Nanos::ZERO,
-        started: Nanos::ZERO,
-    };
-}
-
 /// Tells a periodic task or a [`Timer`](crate::Timer) about its current run, and lets it choose the next.
 ///
 /// # Examples
@@ -167,18 +159,24 @@ pub struct RunContext {
 }
 
 impl RunContext {
-    pub(crate) fn new(origin: Origin, run: Run, index: u64) -> Self {
+    #[inline]
+    pub(crate) fn new(origin: Origin, run: Run) -> Self {
         Self {
             origin,
             run,
-            index,
+            index: 0,
             skipped: 0,
             next: None,
         }
     }
 
-    pub(crate) fn chosen_next(&self) -> Option<When> {
-        self.next
+    pub(crate) fn set_index(&mut self, index: u64) {
+        self.index = index;
+    }
+
+    /// The next deadline that the run asked for, if it did.
+    pub(crate) fn chosen_next(&self, ended: Nanos) -> Option<Nanos> {
+        self.next.map(|next| next.deadline(self.origin, ended))
     }
 
     /// How many runs came before this one.
@@ -229,7 +227,9 @@ pub(crate) struct Plan {
     /// That point plus its jitter. A run with any other deadline has been rescheduled.
     deadline: Nanos,
     random: Random,
-    context: RunContext,
+    /// What the coming run's [`RunContext`] shows.
+    index: u64,
+    skipped: u64,
 }
 
 impl Plan {
@@ -240,7 +240,8 @@ impl Plan {
             point,
             deadline: point,
             random,
-            context: RunContext::new(origin, Run::UNTIMED, 0),
+            index: 0,
+            skipped: 0,
         };
         plan.aim_at(point);
         plan
@@ -262,36 +263,38 @@ impl Plan {
         self.repeat.continue_after_panic
     }
 
-    pub(crate) fn context(&mut self, run: Run) -> &mut RunContext {
+    /// Starts a new grid at `run` if that has been rescheduled.
+    fn follow(&mut self, run: Run) {
         if run.deadline != self.deadline {
-            self.context.skipped = 0;
+            (self.point, self.deadline, self.skipped) = (run.deadline, run.deadline, 0);
         }
-        self.context.run = run;
-        &mut self.context
+    }
+
+    /// Tells a run about those before it.
+    pub(crate) fn describe(&mut self, context: &mut RunContext) {
+        self.follow(context.run);
+        (context.index, context.skipped) = (self.index, self.skipped);
     }
 
     /// Moves on from `run`, which ended at `ended`, and returns the next deadline.
-    pub(crate) fn advance(&mut self, run: Run, ended: Nanos) -> Nanos {
-        if run.deadline != self.deadline {
-            self.point = run.deadline;
-        }
-        let (point, skipped) = match (self.context.next.take(), self.repeat.pace) {
-            (Some(chosen), _) => (chosen.deadline(self.context.origin, ended), 0),
+    pub(crate) fn advance(&mut self, run: Run, ended: Nanos, chosen: Option<Nanos>) -> Nanos {
+        self.follow(run);
+        let (point, skipped) = match (chosen, self.repeat.pace) {
+            (Some(chosen), _) => (chosen, 0),
             (None, Pace::FixedDelay) => (ended.after(self.repeat.period), 0),
             (None, Pace::FixedRate) => self.next_on_grid(run),
         };
-        self.context.index += 1;
-        self.context.skipped = skipped;
+        (self.index, self.skipped) = (self.index + 1, skipped);
         self.aim_at(point);
         self.deadline
     }
 
     /// Moves on from `run`, which did not start because it was more than `limit` late.
     pub(crate) fn lose(&mut self, run: Run, limit: Duration) -> Lost {
-        let (index, skipped) = (self.context.index, self.context(run).skipped);
-        self.advance(run, run.started);
-        self.context.index = index;
-        self.context.skipped += skipped;
+        self.follow(run);
+        let (index, skipped) = (self.index, self.skipped);
+        self.advance(run, run.started, None);
+        (self.index, self.skipped) = (index, self.skipped + skipped);
 
         // A burst may have billions of runs to make up that are all too late, so they go together.
         let latest = self.point.after(self.repeat.jitter);
@@ -351,7 +354,7 @@ impl Random {
     }
 
     pub(crate) fn up_to(&mut self, most: Duration) -> Duration {
-        let choices = u128::from(Nanos::ZERO.after(most).0) + 1;
+        let choices = u128::from(Nanos::ZERO.after(most).get()) + 1;
         Duration::from_nanos(((u128::from(self.next()) * choices) >> 64) as u64)
     }
 }

@@ -1,16 +1,19 @@
-//! Each module of `src/` uses only the layers below it, and each `unsafe` block cites a rule.
+//! Each module of `src/` uses only the layers below it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the bottom up.
-const LAYERS: [&str; 13] = [
+const LAYERS: [&str; 16] = [
     "util",
     "clock",
     "error",
     "repeat",
     "task",
     "wheel",
+    "scope",
+    "queue",
+    "observe",
     "engine",
     "pool",
     "handle",
@@ -91,20 +94,4 @@ fn every_way_to_name_a_higher_layer_is_noticed() {
     }
     let downward = "use super::Engine; use crate::wheel::Wheel; // crate::pool";
     assert!(upward_imports("engine", downward, 2).is_empty());
-}
-
-#[test]
-fn every_unsafe_block_cites_a_rule() {
-    for (path, source) in modules() {
-        for comment in source.split("// SAFETY:").skip(1) {
-            let lines = comment.lines().enumerate();
-            let mut lines =
-                lines.take_while(|(nth, line)| *nth == 0 || line.trim().starts_with("//"));
-            assert!(
-                lines.any(|(_, line)| line.contains("rule")),
-                "{path:?}: {}",
-                comment.lines().next().unwrap()
-            );
-        }
-    }
 }

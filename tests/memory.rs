@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use tourbillon::{Handle, RejectReason, Scheduler, Simulation, TaskHandle, Timer};
 
 use support::heap::{self, KIB, MIB};
-use support::{HOUR, MILLISECOND, PATIENCE, Probe, block_worker, short_or_full};
+use support::*;
 
 /// What a live scheduler may keep for reuse.
 const CACHE: usize = MIB + MIB / 4;
@@ -521,4 +521,32 @@ fn a_long_lived_group_keeps_nothing_of_what_has_ended() {
     live_through(30_000);
     // Less than a pointer for each round.
     meter.assert_holds_at_most(warm + 128 * KIB);
+}
+
+#[test]
+fn cancelled_tasks_do_not_pile_up_in_the_workers_queue() {
+    for kind in Kind::ALL {
+        let meter = Meter::start();
+        let host = kind.build(one_worker());
+        let _blocked = host.hold();
+        for _ in 0..100_000 {
+            assert!(host.submit(heavy()).unwrap().cancel());
+        }
+        meter.assert_peaked_at_most(4096 * (KIB + TASK) + CACHE);
+    }
+}
+
+#[test]
+fn a_backlog_that_is_cancelled_gives_its_memory_back_while_every_worker_is_blocked() {
+    let meter = Meter::start();
+    let scheduler = Scheduler::new(1).unwrap();
+    let _blocked = block_worker(&scheduler);
+    for delay in [NOW, ms(1)] {
+        let backlog = schedule_many(&scheduler, CROWD, |pool, _| {
+            pool.schedule(delay, || ()).unwrap()
+        });
+        eventually(|| scheduler.metrics().queued == CROWD);
+        cancel_all(backlog);
+        meter.assert_falls_to(CACHE);
+    }
 }

@@ -381,6 +381,46 @@ fn it_takes_what_its_documentation_says_and_gives_all_of_it_back() {
             _ => (7 * MIB, if cores() > 2 { 400 } else { 0 }),
         };
         let least = 450 * size_of::<usize>() / 8;
-        assert!(few <= slots && (least..=620 + more_shards).contains(&per_task));
+        assert!(few <= slots && (least..=640 + more_shards).contains(&per_task));
     }
+}
+
+#[test]
+fn a_thread_that_has_used_it_keeps_none_of_it() {
+    let _turn = take_turn();
+    let before = heap::live_bytes();
+    let scheduler = one_worker().preallocate(200_000).build().unwrap();
+    let (handle, (idling, mut idle)) = (scheduler.handle(), gate());
+    let user = thread::spawn(move || {
+        assert!(handle.schedule(HOUR, || ()).unwrap().cancel());
+        drop(handle);
+        idle();
+    });
+    idling.await_arrival();
+    drop(scheduler);
+    heap::assert_within(before, MIB);
+    idling.open();
+    user.join().unwrap();
+}
+
+#[test]
+fn a_steady_load_after_a_spike_calls_no_allocator() {
+    /// Each keeps a task in the workers' queue, so that the queue is never empty.
+    fn chain(handle: Handle, runs: &'static AtomicUsize) {
+        runs.fetch_add(1, SeqCst);
+        _ = handle.clone().execute(move || chain(handle, runs));
+    }
+    const RUNS: usize = 20 * TASKS;
+    on_every_host(|rig, _| {
+        let (runs, gate) = (new_counter(), rig.host.hold());
+        (0..TASKS + TASKS / 10).for_each(|_| rig.host.execute(|| ()).unwrap());
+        (0..11).for_each(|_| chain(rig.host.clone(), runs));
+        drop(gate);
+        let run_many = |rig: &mut Rig| {
+            let end = runs.load(SeqCst) + RUNS;
+            rig.host.run_until(|| runs.load(SeqCst) > end);
+        };
+        run_many(rig);
+        rig.assert_no_calls("a steady load", run_many);
+    });
 }

@@ -109,3 +109,24 @@ fn cancel_against_a_crowd_being_sorted() {
 fn earlier_against_a_crowd_being_sorted() {
     earlier_against(crowd, sort_crowd);
 }
+
+/// Whichever comes first, the task must not stay counted as queued.
+fn change_against_its_release(change: fn(&TaskHandle<()>) -> bool) {
+    check_with_fresh_hints(move || {
+        let (mut sim, start) = simulation(Builder::new());
+        let task = at(&sim, start + ns(2));
+        let ((_, sim), has_changed) = race(move || (sim.stall(ns(2)), sim), || change(&task));
+        assert!(has_changed);
+        assert_eq!(sim.metrics().queued, 0);
+    });
+}
+
+#[test]
+fn cancel_against_its_being_queued() {
+    change_against_its_release(|task| task.cancel());
+}
+
+#[test]
+fn later_against_its_being_queued() {
+    change_against_its_release(|task| task.reschedule(ns(20)));
+}

@@ -4,7 +4,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use tourbillon::cache_model::Depot;
-use tourbillon::directory_model::Chunks;
 use tourbillon::model::free_every_chunk;
 use tourbillon::{Builder, Simulation, TaskHandle};
 
@@ -51,49 +50,6 @@ fn submit_against_its_chunk_being_freed() {
         request_poll(&driver, deadline);
         let (mut driver, _) = race_a_poll(driver, |handle| at(handle, deadline));
         assert_eq!(run_at(&mut driver, deadline), 1);
-    });
-}
-
-/// A directory whose first page has one chunk, at index 0.
-fn directory() -> (Arc<Chunks>, Arc<Chunks>) {
-    let chunks = Arc::new(Chunks::default());
-    chunks.insert(0);
-    (chunks.clone(), chunks)
-}
-
-#[test]
-fn adding_a_chunk_against_its_page_being_freed() {
-    check(|| {
-        let (chunks, theirs) = directory();
-        race(move || theirs.insert(1), || chunks.remove(0)).1.free();
-        assert!(!chunks.touch(0) && chunks.touch(1));
-    });
-}
-
-#[test]
-fn finding_a_chunk_against_its_page_being_freed() {
-    check(|| {
-        let (chunks, theirs) = directory();
-        race(move || theirs.touch(0), || chunks.remove(0)).1.free();
-    });
-}
-
-#[test]
-fn finding_a_chunk_against_its_being_added() {
-    check(|| {
-        let (chunks, theirs) = directory();
-        race(move || theirs.touch(1), || chunks.insert(1));
-        assert!(chunks.touch(1));
-    });
-}
-
-#[test]
-fn two_chunks_for_a_page_that_is_missing() {
-    check(|| {
-        let (chunks, theirs) = directory();
-        chunks.remove(0).free();
-        race(move || theirs.insert(1), || chunks.insert(2));
-        assert!(chunks.touch(1) && chunks.touch(2));
     });
 }
 

@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use loom::sync::atomic::fence;
 use loom::sync::mpsc;
-use tourbillon::idle_model::Workers;
 use tourbillon::model::advance_clock;
 use tourbillon::{Builder, Priority, Scheduler, Sleep, ThreadSpec};
 
@@ -258,8 +257,13 @@ fn the_watcher_against_the_timer_thread() {
         |builder| builder,
         |scheduler| {
             let (task, wait_for_start, unblock) = slow_task();
-            // So near that the timer thread sets its alarm for it.
+            // With the worker busy, the timer thread sets its alarm for the deadline.
+            let (block, release) = gate();
+            scheduler.execute(block).unwrap();
+            settle();
             scheduler.schedule(ns(1), task).unwrap();
+            settle();
+            release();
             settle_and_catch_up();
             explore();
             advance_clock(ns(2));
@@ -420,7 +424,7 @@ fn an_earlier_deadline_against_the_watcher_going_to_sleep() {
     );
 }
 
-/// If the other worker took its permit, the watcher would sleep on with the limit that it had.
+/// Whichever of the two watches in the end must do so for the new deadline.
 #[test]
 fn the_watcher_being_woken_against_another_worker_parking() {
     check_workers(2, |scheduler, _| {
@@ -439,62 +443,57 @@ fn the_watcher_being_woken_against_another_worker_parking() {
     });
 }
 
-/// The futex wakes the first sleeper, which finds its limit passed and leaves in the second's place.
+/// The timer thread goes into a stall hook that does not return, and the other worker is idle.
 #[test]
-fn a_sleeper_being_woken_against_its_limit() {
+fn an_earlier_deadline_against_the_timer_thread_entering_a_slow_hook() {
     check(|| {
         stop_exploring();
-        let workers = Arc::new(Workers::default());
-        let _watcher = workers.park();
-        let threads = [ns(5), ns(50)].map(|keep_alive| {
-            let workers = workers.clone();
-            let thread = loom::thread::spawn(move || workers.sleep_for(keep_alive));
-            settle_and_catch_up();
-            thread
-        });
-        begin();
-        workers.wake_a_sleeper();
-        advance_clock(ns(5));
+        let [(block, unblock), (hook, end_hook), (wait, open)] = [gate(), gate(), gate()];
+        let hook = Opener::waker(hook);
+        let builder = Builder::new().on_stall(ns(20), move |_| hook.wake_by_ref());
+        let scheduler = builder.workers(2).build().unwrap();
         settle();
-        stop_exploring();
+        scheduler.execute(block).unwrap();
         settle_and_catch_up();
-        workers.wake_a_sleeper();
-        threads
-            .into_iter()
-            .for_each(|thread| thread.join().unwrap());
-    });
-}
-
-/// The final wake-up of a drop, against a worker that parks only to find that it should leave. If
-/// that took the sleeper's permit, the sleeper would never exit. It takes three workers, and loom has
-/// no room for so many threads beside a scheduler's own.
-#[test]
-fn waking_every_worker_against_another_parking_on_its_way_out() {
-    check(|| {
-        let workers = Arc::new(Workers::default());
-        let (_watcher, parked) = (workers.park(), workers.park());
-        let [sleeping, waking] = [workers.clone(), workers.clone()];
-        let sleeper = spawn(move || sleeping.sleep(parked));
-        race(
-            move || waking.wake_all(),
-            || workers.stay_awake(workers.park()),
-        );
-        sleeper.join().unwrap();
-    });
-}
-
-/// Otherwise it could stop searching before it was counted as a searcher.
-#[test]
-fn a_worker_that_is_woken_finds_itself_counted_as_woken() {
-    check(|| {
-        let workers = Arc::new(Workers::default());
-        let (_watcher, parked, waking) = (workers.park(), workers.park(), workers.clone());
-        let sleep = move || {
-            workers.sleep(parked);
-            assert!(workers.is_only_searcher());
+        (0..3).for_each(|_| advance_and_settle(ns(5)));
+        let race = || {
+            advance_clock(ns(5));
+            scheduler.schedule(ns(3), open).unwrap();
         };
-        race(sleep, || waking.wake_a_sleeper());
+        explore_then(race, || {
+            advance_clock(ns(3));
+            wait();
+            end_hook();
+            unblock();
+        });
+        stop_exploring();
     });
+}
+
+/// The watcher releases both, and is stuck in the first waker.
+#[test]
+fn a_slow_waker_against_an_idle_worker_taking_the_next() {
+    check_workers(2, |scheduler, _| {
+        let [(busy, end_busy), (block, unblock)] = [gate(), gate()];
+        let mut sleeps = [(); 2].map(|()| scheduler.sleep(ns(3)));
+        let slow = Opener::waker(block);
+        let polled = Pin::new(&mut sleeps[0]).poll(&mut Context::from_waker(&slow));
+        assert!(polled.is_pending());
+        let wait = wait_for(&mut sleeps[1]);
+        // Both workers plan their sleep afresh.
+        scheduler.execute(busy).unwrap();
+        scheduler.execute(end_busy).unwrap();
+        settle_and_catch_up();
+        begin();
+        advance_clock(ns(3));
+        wait();
+        unblock();
+    });
+}
+
+fn advance_and_settle(by: Duration) {
+    advance_clock(by);
+    settle_and_catch_up();
 }
 
 /// The timer thread looks for a stall of the first task just as the second begins.

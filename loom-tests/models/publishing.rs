@@ -10,7 +10,7 @@ use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicBool;
 use tourbillon::epoch_model::{grace_period, pin};
 use tourbillon::model::{advance_clock, free_every_chunk};
-use tourbillon::run_slot_model::Slot;
+use tourbillon::run_slot_model::slot;
 use tourbillon::{Builder, WhenFull};
 
 use crate::shutdown::Close;
@@ -158,12 +158,8 @@ fn metrics_never_count_two_runs_of_a_periodic_task() {
 #[test]
 fn a_look_at_a_run_slot_never_mixes_two_runs() {
     check(|| {
-        let slot = Arc::new(Slot::default());
-        let runner = slot.clone();
-        let ((), seen) = race(
-            move || (1..=2).for_each(|time| runner.run(time)),
-            || slot.current(),
-        );
+        let (run, current) = slot();
+        let ((), seen) = race(move || (1..=2).for_each(run), current);
         assert!(matches!(seen, None | Some((1, 1) | (2, 2))));
     });
 }
@@ -244,35 +240,17 @@ fn asking_for_repacking_against_the_loop_going_to_sleep() {
     });
 }
 
-/// A sweep has the waker out of the queue for a moment. The submission that sweeps is refused, so it
-/// has no task of its own to wake the loop for.
+/// A look into a lane has its item in neither the queue nor the backlog for a moment.
 #[test]
-fn sweeping_the_queue_against_the_loop_going_to_sleep() {
+fn a_look_into_the_queue_against_the_loop_going_to_sleep() {
     check_with_fresh_hints(|| {
         stop_exploring();
-        let wakes = WakeCount::new();
-        let waker = std::task::Waker::from(wakes.clone());
-        let builder = Builder::new()
-            .capacity(1)
-            .when_full(WhenFull::DiscardOldest);
-        let mut driver = builder.build_driver(move || waker.wake_by_ref()).unwrap();
-        let mut sleeps = [(); 2].map(|()| driver.sleep(ns(1)));
-        for sleep in &mut sleeps {
-            assert!(WakeCount::new().poll(sleep).is_pending());
-        }
-        advance_clock(ns(1));
-        // It releases both, and wakes one.
-        driver.run_for(ns(0));
-        let mut tasks = Vec::new();
-        for _ in 0..5 {
-            tasks.push(driver.submit(|| ()).unwrap());
-            assert!(tasks.last().unwrap().cancel());
-        }
-        let _held = driver.reserve_blocking(ns(0)).unwrap();
+        let (mut driver, wakes, _) = driver();
+        driver.execute(|| ()).unwrap();
         let (handle, before) = (driver.handle(), wakes.get());
         explore();
-        let (_, told) = race(move || handle.execute(|| ()).is_ok(), || driver.next_wake());
-        assert_eq!(driver.metrics().sleeping, 1);
+        let (seen, told) = race(move || handle.tasks().len(), || driver.next_wake());
+        assert_eq!(seen, 1);
         assert!(told.is_some() || wakes.get() > before);
     });
 }

@@ -62,7 +62,7 @@ fn schedule_against_shutdown_now() {
 /// The slot is occupied already, so filling the cell is the inserter's only `SeqCst` write.
 #[test]
 fn schedule_into_an_occupied_slot_against_shutdown_now() {
-    check(|| {
+    check_with_fresh_hints(|| {
         let (sim, start) = simulation(Builder::new());
         let (handle, deadline) = (sim.handle(), start + ns(5));
         at(&sim, deadline);

@@ -13,12 +13,12 @@ pub(super) struct Time(pub(super) i64);
 
 impl Time {
     pub(super) const MIN: Self = Self(i64::MIN);
-    pub(super) const LAST: Self = Self(Nanos::LAST.0 as i64);
+    pub(super) const LAST: Self = Self(Nanos::LAST.get() as i64);
 
     /// The origin stands for all earlier times.
     #[inline]
     pub(super) fn nanos(self) -> Nanos {
-        Nanos(self.0.max(0) as u64)
+        Nanos::new(self.0.max(0) as u64)
     }
 
     /// One nanosecond later.
@@ -30,7 +30,7 @@ impl Time {
 impl From<Nanos> for Time {
     #[inline]
     fn from(time: Nanos) -> Self {
-        Self(time.0 as i64)
+        Self(time.get() as i64)
     }
 }
 
@@ -50,7 +50,7 @@ impl Source {
     #[inline]
     fn clock(&self) -> &Clock {
         match self {
-            Self::Entered(handle) => &handle.engine().clock,
+            Self::Entered(handle) => handle.engine().clock(),
             Self::Process(clock) => clock,
         }
     }

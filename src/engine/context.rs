@@ -1,6 +1,7 @@
 //! Knows which scheduler the calling code was called by, so that it never waits for itself.
 //!
-//! Each call into a user's code pushes a frame on a list that lives on the thread's stack.
+//! Each call into a user's code pushes a frame on a list that lives on the thread's stack. The list
+//! also bounds recursion: a destructor or a waker may end another task, whose own does the same.
 //!
 //! # Access rule
 //!
@@ -8,19 +9,30 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::task::Waker;
 use std::{iter, ptr};
 
-use super::{Engine, Phase, Scope, TaskRef, Threads};
+use super::{Engine, Scope, TaskRef, Threads};
+use crate::scope::Phase;
 use crate::util::sync::thread_local;
 use crate::util::unwind::contain;
+
+/// A full scheduler's policy applies only this many frames deep. Each takes under 2 KiB of our own.
+const POLICY_DEPTH: u32 = 16;
+/// A callback this many frames deep runs the callbacks that it brings about after it has returned.
+const CALLBACK_DEPTH: u32 = 32;
+
+#[derive(Default)]
+pub(crate) struct Postponed(RefCell<VecDeque<Box<dyn FnOnce()>>>);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Role<'a> {
     /// One of a pool's threads, or the caller that drives a `Driver` or a `Simulation`.
     Host,
     /// A hook, a waker or a destructor, on any thread.
-    Callback,
+    Callback(&'a Postponed),
     /// A run of this task, with its hooks and its destructors.
     Run(&'a TaskRef),
 }
@@ -29,6 +41,18 @@ struct Frame<'a> {
     engine: &'a Engine,
     role: Role<'a>,
     outer: Option<&'a Frame<'a>>,
+    depth: u32,
+}
+
+impl Frame<'_> {
+    /// Where further callbacks go, if this frame is too deep to have them inside it.
+    #[inline]
+    fn overflow(&self) -> Option<&Postponed> {
+        match self.role {
+            Role::Callback(postponed) if self.depth >= CALLBACK_DEPTH => Some(postponed),
+            _ => None,
+        }
+    }
 }
 
 thread_local! {
@@ -40,6 +64,16 @@ thread_local! {
 fn with_innermost<R>(f: impl FnOnce(Option<&Frame<'_>>) -> R) -> R {
     // SAFETY: by the access rule the frame is below this call on the stack, so it outlives `f`.
     f(unsafe { INNERMOST.with(Cell::get).cast::<Frame<'_>>().as_ref() })
+}
+
+/// Whether [`Engine::callback_or_postpone`] would postpone.
+#[inline]
+pub(super) fn is_too_deep_for_callbacks() -> bool {
+    with_innermost(|innermost| innermost.and_then(Frame::overflow).is_some())
+}
+
+pub(super) fn is_too_deep_for_policies() -> bool {
+    with_innermost(|innermost| innermost.is_some_and(|frame| frame.depth >= POLICY_DEPTH))
 }
 
 /// Runs `f`, which may call a user's code, on behalf of `engine`.
@@ -59,6 +93,7 @@ pub(crate) fn enter<R>(engine: &Engine, role: Role<'_>, f: impl FnOnce() -> R) -
             engine,
             role,
             outer,
+            depth: outer.map_or(1, |outer| outer.depth + 1),
         };
         let pointer = ptr::from_ref(&frame).cast();
         let _restore = Restore(INNERMOST.with(|innermost| innermost.replace(pointer)));
@@ -101,7 +136,7 @@ pub fn stop_requested() -> bool {
                 task.state().is_stopping()
                     || frame.engine.scopes_of(task).phase() >= Phase::Stopped,
             ),
-            Role::Host | Role::Callback => None,
+            Role::Host | Role::Callback(_) => None,
         };
         iter::successors(innermost, |frame| frame.outer).find_map(verdict) == Some(true)
     })
@@ -110,7 +145,28 @@ pub fn stop_requested() -> bool {
 impl Engine {
     /// Calls a user's code that is not a task, and survives it.
     pub(crate) fn callback(&self, f: impl FnOnce()) {
-        enter(self, Role::Callback, || contain(f));
+        let own = Postponed::default();
+        let next = || own.0.borrow_mut().pop_front();
+        with_innermost(|outer| {
+            // One loop runs all that is postponed, or else each would nest in the one before.
+            let postponed = outer.and_then(Frame::overflow).unwrap_or(&own);
+            enter(self, Role::Callback(postponed), || {
+                contain(f);
+                iter::from_fn(next).for_each(contain);
+            });
+        });
+    }
+
+    /// The same, but it leaves `f` to an outer callback if calling it now would nest too deeply.
+    pub(super) fn callback_or_postpone(&self, f: impl FnOnce() + 'static) {
+        with_innermost(|innermost| match innermost.and_then(Frame::overflow) {
+            Some(postponed) => postponed.0.borrow_mut().push_back(Box::new(f)),
+            None => self.callback(f),
+        });
+    }
+
+    pub(super) fn wake_all(&self, wakers: Vec<Waker>) {
+        (wakers.into_iter()).for_each(|waker| self.callback_or_postpone(|| waker.wake()));
     }
 
     fn has_frame(&self, matches: impl Fn(Role<'_>) -> bool) -> bool {
@@ -130,7 +186,7 @@ impl Engine {
         self.has_frame(|role| match role {
             _ if self.settings.threads == Threads::Borrowed || scope.id == self.root.id => true,
             Role::Host => false,
-            Role::Callback => true,
+            Role::Callback(_) => true,
             Role::Run(task) => self.scopes_of(task).contains(scope),
         })
     }
@@ -138,7 +194,7 @@ impl Engine {
     /// Whether the calling code keeps a `Driver` or a `Simulation` from running anything else.
     pub(crate) fn is_inside_own_loop(&self) -> bool {
         self.settings.threads == Threads::Borrowed
-            && self.has_frame(|role| !matches!(role, Role::Callback))
+            && self.has_frame(|role| !matches!(role, Role::Callback(_)))
     }
 
     /// Why this thread would wait for ever for the unfinished `task`, if it would.

@@ -4,17 +4,19 @@
 //! A cancel has four steps, and only the thread that wins the first takes the others:
 //!
 //! 1. Change the state from `Pending` to `Cancelling`.
-//! 2. Return the capacity, count the cancel, and store `Ended`.
-//! 3. Take the entry out of the wheel. If it is in no cell, whoever holds it will drop it: see the
-//!    second protocol in [`crate::wheel`].
+//! 2. Take the entry out of the wheel or the workers' queue. If it is in neither, the thread that holds
+//!    it will find the new state and drop it: see [`crate::wheel`] and `Entry::into_queued`.
+//! 3. Return the capacity, count the cancel, and store `Ended`.
 //! 4. Drop the closure, wake the joiners, and count the task out.
 
-use super::counts::Event;
+use super::context::is_too_deep_for_callbacks;
 use super::{Engine, Entry, RawJoinHandle, RunGuard, Scopes, ShardRef, TaskRef};
 use crate::clock::Nanos;
-use crate::repeat::Run;
-use crate::task::{AfterCancel, AfterMove, Ending, Kind, Metadata, Replace, WakerJob};
-use crate::util::sync::Arc;
+use crate::queue::Sweep;
+use crate::repeat::{Run, RunContext};
+use crate::scope::{Event, Phase};
+use crate::task::{AfterCancel, AfterMove, Ending, Replace};
+use crate::wheel::Notify;
 
 /// What became of a move.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,15 +27,15 @@ pub(crate) enum Moved {
 }
 
 impl Engine {
-    /// Returns true to the one caller that keeps the task from starting again. If its entry is in
-    /// the wheel, that goes to `dispose`.
+    /// Returns true to the one caller that keeps the task from starting again.
     #[inline(always)]
-    pub(crate) fn cancel(&self, task: &TaskRef, dispose: impl FnOnce(Entry)) -> bool {
+    pub(crate) fn cancel(&self, task: &TaskRef) -> bool {
         let scopes = self.scopes_of(task);
         match task.cancel() {
             AfterCancel::End(guard, _) => {
+                let notify = self.drop_entry(task);
                 self.record_cancel(scopes, task, Ending::Cancelled);
-                self.remove_cancelled(task, dispose);
+                self.notify(notify);
                 self.clean_up(scopes, guard);
                 true
             }
@@ -42,35 +44,60 @@ impl Engine {
         }
     }
 
+    /// Drops the entry of a task that this thread has just cancelled, wherever it waits.
+    #[inline(always)]
+    pub(super) fn drop_entry(&self, task: &TaskRef) -> Notify {
+        let taken = self.timers.remove(task).or_else(|| self.dequeue(task));
+        taken.map_or(Notify::Nobody, |(_entry, notify)| notify)
+    }
+
+    /// Takes back the task's ticket, if it has one. That leaves a dead item in the workers' queue.
+    #[cold]
+    pub(super) fn dequeue(&self, task: &TaskRef) -> Option<(Entry, Notify)> {
+        let ticket = task.ticket()?;
+        let entry = task.clone().redeem(ticket).ok()?;
+        self.count_queueing(task, Event::Dequeued);
+        let notify = match self.queue.lane_of(ticket).note_dead() {
+            Sweep::Wanted => self.timers.poll_for_chore(),
+            Sweep::NotNeeded => Notify::Nobody,
+        };
+        Some((entry, notify))
+    }
+
     /// Ends a task that was cancelled while it waited. It runs none of a user's code.
     #[inline(always)]
     pub(super) fn record_cancel(&self, scopes: Scopes<'_>, task: &TaskRef, ending: Ending) {
         let charged_to = task.charged_to();
-        match task.kind() {
-            Kind::Waker => scopes.count(Event::SleepEnded),
-            _ => scopes.for_each(move |scope| scope.counts.withdraw(charged_to)),
+        match task.kind().needs_worker {
+            true => scopes.for_each(move |scope| scope.counts.withdraw(charged_to)),
+            false => scopes.count(Event::SleepEnded),
         }
-        self.recount_queued(task);
         task.state().end(ending);
     }
 
+    /// Drops the closure of a task that has ended without running, or calls an async timer's waker,
+    /// and wakes whoever waits.
     #[inline(always)]
-    pub(super) fn remove_cancelled(&self, task: &TaskRef, dispose: impl FnOnce(Entry)) {
-        match self.timers.remove(task) {
-            Some((entry, notify)) => {
-                dispose(entry);
-                self.notify(notify);
-            }
-            None => self.timers.wheel.note_cancelled_in_flight(task),
+    pub(super) fn clean_up(&self, scopes: Scopes<'_>, guard: RunGuard<'_>) {
+        match is_too_deep_for_callbacks() && guard.task().owner().is_some() {
+            true => self.postpone_clean_up(guard),
+            false => self.clean_up_now(scopes, guard),
         }
     }
 
-    /// Drops the closure of a task that has ended without running, and wakes whoever waits.
+    #[cold]
+    fn postpone_clean_up(&self, guard: RunGuard<'_>) {
+        self.callback_or_postpone(guard.postpone(|guard| {
+            let owner = guard.task().owner().expect("only such a task is postponed");
+            owner.engine.clean_up_now(owner.scopes(), guard);
+        }));
+    }
+
     #[inline(always)]
-    pub(super) fn clean_up(&self, scopes: Scopes<'_>, guard: RunGuard<'_>) {
+    fn clean_up_now(&self, scopes: Scopes<'_>, guard: RunGuard<'_>) {
         let task = guard.task();
-        if task.kind() == Kind::Waker {
-            return self.call_waker(guard);
+        if !task.kind().needs_worker {
+            return self.call_waker(scopes, guard);
         }
         if task.has_destructor() {
             self.drop_closure(guard);
@@ -84,69 +111,72 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn call_waker(&self, mut guard: RunGuard<'_>) {
-        let task = guard.task();
-        self.scopes_of(task)
-            .group
-            .inspect(|group| group.remove_member(task));
-        self.callback(|| _ = guard.call(Run::UNTIMED));
+    fn call_waker(&self, scopes: Scopes<'_>, mut guard: RunGuard<'_>) {
+        (scopes.group).inspect(|group| group.remove_member(guard.task()));
+        let (deadline, started) = (Nanos::ZERO, Nanos::ZERO);
+        let context = &mut RunContext::new(self.clock.origin, Run { deadline, started });
+        self.callback(|| guard.call(context));
     }
 
     #[inline]
     pub(crate) fn reschedule(&self, task: &TaskRef, deadline: Nanos, replace: Replace) -> Moved {
         let previous = match task.state().reschedule(task.kind(), deadline, replace) {
-            AfterMove::Done(previous) => previous,
+            AfterMove::Done(previous) => {
+                if task.ticket().is_some() {
+                    self.move_queued(task);
+                }
+                previous
+            }
             AfterMove::Earlier(previous) => {
-                self.move_earlier(task);
+                // Even a deadline that is due goes through the wheel, because a push can wait.
+                self.put_back(task, self.timers.remove(task));
                 Some(previous)
             }
             AfterMove::TooLate => return Moved::TooLate,
         };
-        self.recount_queued(task);
         self.apply_shutdown(task);
         Moved::From(previous)
     }
 
-    /// Even a deadline that is due goes through the wheel, because the run queue can block.
-    fn move_earlier(&self, task: &TaskRef) {
-        if let Some((entry, notify)) = self.timers.remove(task) {
-            let notify_of_deadline = self.timers.reinsert(entry, task);
-            self.notify(notify);
-            self.notify(notify_of_deadline);
+    /// A queued task that is no longer due goes back to the wheel. Its dead item keeps its place.
+    #[cold]
+    fn move_queued(&self, task: &TaskRef) {
+        if task.state().deadline() > Some(self.clock.now()) {
+            task.keep_old_place();
+            self.put_back(task, self.dequeue(task));
         }
+    }
+
+    fn put_back(&self, task: &TaskRef, taken: Option<(Entry, Notify)>) {
+        if let Some((entry, notify)) = taken {
+            self.notify(notify.or(self.timers.reinsert(entry, task)));
+        }
+    }
+
+    /// Puts an entry back in the wheel, or drops it if its task has been cancelled.
+    pub(super) fn reinsert(&self, entry: Entry) -> Notify {
+        let task = TaskRef::clone(&entry);
+        let notify = self.timers.reinsert(entry, &task);
+        if self.scopes_of(&task).phase() == Phase::Running {
+            return notify;
+        }
+        // Now, since a cancel runs a user's destructor.
+        self.notify(notify);
+        self.apply_shutdown(&task);
+        Notify::Nobody
     }
 }
 
-/// Async timers. They take no capacity, and termination does not wait for them.
 impl ShardRef {
-    #[inline]
-    pub(crate) fn start_sleep(
-        this: &Arc<Self>,
-        job: WakerJob,
-        deadline: Nanos,
-    ) -> RawJoinHandle<()> {
-        let metadata = Metadata {
-            deadline,
-            charged_to: None,
-            owner: Self::acquire_if_needed(this),
-        };
-        let (entry, handle) = Entry::joinable(job, metadata);
-        this.scopes().count(Event::SleepStarted);
-        this.insert_new(entry, &handle, deadline);
-        handle
-    }
-
     /// Cancels an async timer without waking it.
     #[inline]
     pub(crate) fn cancel_sleep(&self, sleep: &RawJoinHandle<()>) {
         if let AfterCancel::End(guard, _) = sleep.cancel() {
-            self.scopes().count(Event::SleepEnded);
-            sleep.state().end(Ending::Cancelled);
-            self.engine
-                .remove_cancelled(sleep, |entry| sleep.adopt(entry));
-            self.scopes()
-                .group
-                .inspect(|group| group.remove_member(sleep));
+            let (engine, scopes) = (&*self.engine, self.scopes());
+            let notify = engine.drop_entry(sleep);
+            engine.record_cancel(scopes, sleep, Ending::Cancelled);
+            engine.notify(notify);
+            (scopes.group).inspect(|group| group.remove_member(sleep));
             guard.clear();
         }
     }

@@ -1,48 +1,33 @@
 //! The way of a task, from submission to its ending. It has no threads of its own.
 //!
 //! ```text
-//!     admission ──▶ timers ──poll──▶ run queue ──▶ runner ──▶ ending
-//!         ╰────── already due ──────────▲            │
-//!                   timers ◀── the next run of a recurring task
+//!     submit ──▶ wheel ──poll──▶ workers' queue ──step──▶ run ──▶ ending
+//!        ╰──── already due ────────────▲                   │
+//!                wheel ◀── the next run of a recurring task ╯
 //! ```
 //!
-//! [`Engine`] holds the parts, each of which has one job and does not know the others:
+//! [`Engine`] joins parts that do not know it: the [`Timers`], the [`Queue`], the [`Scope`]s and the
+//! [`Runs`]. Whoever supplies the threads is a [`Host`].
 //!
-//! | Part | Job |
+//! | File | Job |
 //! |---|---|
-//! | [`Scope`] | Capacity, metrics, phase and termination, of the scheduler or of one group |
-//! | [`Timers`] | The wheel, and when it must next be polled |
-//! | [`RunQueue`] | Due tasks, by priority |
-//! | [`Waitlist`] | Who waits for capacity |
-//! | [`Runs`] | What is running now |
-//! | [`Host`] | Threads, or an application's loop |
-//!
-//! The other files are the operations that use them: `admission` and `route` take a task in, `control`
-//! cancels and moves it, `run` runs it, and `shutdown` and `termination` end it all.
+//! | `submit` | Counts a task in, and sends it on its way |
+//! | `room` | What happens when there is no capacity |
+//! | `control` | Cancels and moves |
+//! | `dispatch` | One `poll` and one `step`, for all hosts |
+//! | `run` | Runs a task, and rearms or ends it |
+//! | `inspect` | Visits what waits, in slices |
+//! | `shutdown` | Shutdown and termination |
+//! | `context` | Which scheduler the calling code was called by |
 
-mod admission;
 mod context;
 mod control;
-mod counts;
-mod hooks;
-mod host;
-mod inline;
-mod phase;
-mod profile;
-mod queue;
+mod dispatch;
+mod inspect;
 mod room;
-mod route;
 mod run;
-mod run_slot;
-mod runs;
-mod scope;
-mod shard_ref;
 mod shutdown;
-mod snapshot;
-mod termination;
-mod timers;
-mod waitlist;
-mod when_full;
+mod submit;
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::Ordering::Relaxed;
@@ -50,44 +35,69 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-pub(crate) use self::admission::SubmitMode;
 pub use self::context::stop_requested;
 pub(crate) use self::context::{Role, enter};
 pub(crate) use self::control::Moved;
-pub use self::counts::Metrics;
-pub(crate) use self::hooks::{Hook, Hooks};
-pub use self::hooks::{Task, TaskInfo};
-pub(crate) use self::host::Host;
-pub(crate) use self::inline::{Next, Wanted};
-pub(crate) use self::phase::Phase;
-pub use self::profile::Priority;
-pub(crate) use self::profile::Profile;
-pub(crate) use self::queue::RunQueue;
+pub(crate) use self::dispatch::{Step, Wanted};
 pub(crate) use self::room::Waiting;
-pub(crate) use self::run::{Ran, Runner, RunnerKind};
-pub(crate) use self::run_slot::RunSlot;
-#[cfg(tourbillon_loom)]
-pub use self::run_slot::model as run_slot_model;
-use self::runs::Runs;
-pub(crate) use self::scope::{Scope, Scopes};
-pub(crate) use self::shard_ref::{CachedRef, ShardRef};
+pub use self::room::WhenFull;
+pub(crate) use self::run::{Runner, RunnerKind};
 pub use self::shutdown::Unstarted;
-pub use self::snapshot::TaskSnapshot;
-pub(crate) use self::timers::{Notify, Poller, Slice, Timers};
-use self::waitlist::Waitlist;
-pub use self::when_full::WhenFull;
+pub(crate) use self::submit::SubmitMode;
 use crate::clock::{Clock, Nanos};
+use crate::error::{ConfigError, RejectReason};
+use crate::observe::{self, Hooks, Runs};
+use crate::queue::{self, LaneId, Queue};
 use crate::repeat::{Plan, Random, Repeat};
-use crate::task::{self, BlockPool};
+use crate::scope::{self, Phase, Waitlist};
+use crate::task::{self, BlockPool, Owner};
 use crate::util::OutOfMemory;
 use crate::util::shard::ShardCount;
-use crate::util::sync::AtomicU64;
+use crate::util::sync::{Arc, AtomicU64};
 use crate::util::trace::Spans;
+use crate::wheel::{Notify, Timers};
 
 pub(crate) type TaskRef = task::TaskRef<ShardRef>;
-pub(crate) type Entry = task::Entry<ShardRef>;
 pub(crate) type RawJoinHandle<T> = task::RawJoinHandle<ShardRef, T>;
+pub(crate) type Profile = observe::Profile<ShardRef>;
+pub(crate) type Scopes<'a> = scope::Scopes<'a, ShardRef>;
+type Scope = scope::Scope<ShardRef>;
+type Entry = task::Entry<ShardRef>;
 type RunGuard<'a> = task::RunGuard<'a, ShardRef>;
+type Item = queue::Item<ShardRef>;
+type Lane = queue::Lane<ShardRef>;
+
+/// All that the engine knows of whoever supplies its threads. The defaults are those of a host that
+/// has none, and never sleeps.
+pub(crate) trait Host: Send + Sync {
+    /// There is work in this lane, and the caller has fenced since it was pushed.
+    fn work_queued(&self, _engine: &Engine, _lane: LaneId) {}
+
+    /// The next poll has become earlier.
+    fn wake(&self, _engine: &Engine) {}
+
+    /// The next look for stalls has become earlier.
+    fn wake_timer_thread(&self) {}
+
+    /// A task is about to be accepted.
+    fn ensure_worker(&self, _engine: &Arc<Engine>) -> Result<(), RejectReason> {
+        Ok(())
+    }
+
+    fn workers(&self) -> usize {
+        0
+    }
+
+    fn set_workers(&self, _engine: &Arc<Engine>, _count: usize) -> Result<(), ConfigError> {
+        Ok(())
+    }
+
+    /// The last task has ended, and nobody has been told yet.
+    fn terminating(&self) {}
+
+    /// The engine has terminated.
+    fn terminated(&self, _engine: &Engine) {}
+}
 
 /// Who runs the tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,13 +124,13 @@ pub(crate) struct Settings {
 }
 
 pub(crate) struct Engine {
-    pub(crate) clock: Clock,
-    pub(crate) host: Box<dyn Host>,
-    pub(crate) queue: RunQueue,
-    pub(crate) timers: Timers,
-    pub(crate) settings: Settings,
+    clock: Clock,
+    host: Box<dyn Host>,
+    queue: Queue<ShardRef>,
+    timers: Timers<ShardRef>,
+    settings: Settings,
     root: Scope,
-    waitlist: Waitlist,
+    waitlist: Waitlist<ShardRef>,
     runs: Runs,
     hooks: Hooks,
     random_streams: CachePadded<AtomicU64>,
@@ -134,21 +144,39 @@ impl Engine {
         settings: Settings,
         hooks: Hooks,
     ) -> Result<Self, OutOfMemory> {
-        let reserve = (settings.preallocate > 0)
-            .then(|| BlockPool::new(settings.preallocate, settings.shards));
+        let Settings {
+            shards,
+            preallocate,
+            ..
+        } = settings;
+        let reserve = (preallocate > 0).then(|| BlockPool::new(preallocate, shards));
+        let deferred = match settings.threads {
+            Threads::Own => 0,
+            Threads::Borrowed => preallocate,
+        };
         Ok(Self {
             reserve: reserve.transpose()?,
-            timers: Timers::new(&settings, clock.now())?,
-            queue: RunQueue::new(settings.threads, settings.preallocate)?,
+            timers: Timers::new(shards, preallocate, settings.coalesce, clock.now())?,
+            queue: Queue::new(preallocate, deferred)?,
             clock,
             host,
             settings,
-            root: Scope::new(settings.shards, settings.capacity, None),
-            waitlist: Waitlist::default(),
-            runs: Runs::default(),
+            root: Scope::new(shards, settings.capacity, None),
+            waitlist: Waitlist::new(),
+            runs: Runs::new(settings.stall_after),
             hooks,
             random_streams: CachePadded::default(),
         })
+    }
+
+    #[inline]
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    #[inline]
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     /// The phase of the scheduler as a whole.
@@ -166,19 +194,18 @@ impl Engine {
     /// The scopes that `task` counts in.
     #[inline]
     pub(crate) fn scopes_of<'a>(&'a self, task: &'a TaskRef) -> Scopes<'a> {
-        self.scopes(Profile::of(task).group.as_deref())
+        self.scopes(profile_of(task).group.as_deref())
     }
 
-    pub(crate) fn metrics(&self, scope: &Scope) -> Metrics {
-        let workers = match self.phase() {
-            Phase::Terminated => 0,
-            _ => self.host.workers(),
-        };
-        let queue_len = match scope.id == self.root.id {
-            true => self.queue.task_count(),
-            false => 0,
-        };
-        scope.counts.metrics(workers, queue_len)
+    #[inline]
+    fn notify(&self, notify: Notify) {
+        if notify == Notify::Host {
+            self.host.wake(self);
+        }
+    }
+
+    pub(crate) fn set_workers(this: &Arc<Self>, count: usize) -> Result<(), ConfigError> {
+        this.host.set_workers(this, count)
     }
 
     pub(crate) fn random(&self) -> Random {
@@ -198,3 +225,37 @@ impl Engine {
 // Every panic in a user's code is caught before it can interrupt a change to the engine.
 impl UnwindSafe for Engine {}
 impl RefUnwindSafe for Engine {}
+
+/// A handle's reference to the engine, for the threads of one shard. Tasks and futures keep the engine
+/// alive through it. The alignment gives the count of its `Arc` a cache line of its own.
+#[repr(align(64))]
+pub(crate) struct ShardRef {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) profile: Profile,
+}
+
+impl ShardRef {
+    #[inline]
+    pub(crate) fn scopes(&self) -> Scopes<'_> {
+        self.engine.scopes(self.profile.group.as_deref())
+    }
+
+    /// The owner for a task that no user will hold, if it needs one for its profile or its memory.
+    #[inline]
+    fn clone_if_needed(this: &Arc<Self>) -> Option<Arc<Self>> {
+        (!this.profile.is_plain() || this.engine.reserve.is_some()).then(|| this.clone())
+    }
+}
+
+impl Owner for ShardRef {
+    #[inline]
+    fn reserve(&self) -> Option<&BlockPool> {
+        self.engine.reserve.as_ref()
+    }
+}
+
+#[inline]
+fn profile_of(task: &TaskRef) -> &Profile {
+    static PLAIN: Profile = Profile::PLAIN;
+    task.owner().map_or(&PLAIN, |owner| &owner.profile)
+}

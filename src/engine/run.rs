@@ -1,23 +1,21 @@
-//! Runs a task that has left the run queue, and then rearms or ends it.
+//! Runs a task that has left the workers' queue, and then rearms or ends it.
 
 use std::mem;
 
-use super::counts::Event;
-use super::hooks::{self, TaskInfo};
-use super::shutdown::Verdict;
-use super::{
-    Engine, Entry, Notify, Phase, Profile, Role, RunGuard, RunSlot, Scopes, TaskRef, enter,
-};
+use super::{Engine, Entry, Profile, Role, RunGuard, Scopes, Step, TaskRef, enter, profile_of};
 use crate::clock::Nanos;
-use crate::repeat::Run;
-use crate::task::{AfterStart, Called, Ending, Kind, Stop, TaskStatus};
+use crate::observe::{Recorder, Task, TaskInfo};
+use crate::repeat::{Plan, Run, RunContext};
+use crate::scope::{Event, Phase};
+use crate::task::{AfterStart, Ending, Stop, TaskStatus};
 use crate::util::sync::lock;
 use crate::util::unwind::{Payload, catch};
+use crate::wheel::Notify;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum RunnerKind {
-    /// A pool's worker. It looks at the time of the next poll after each task, so it does not tell
-    /// the host when it has made that earlier.
+    /// One of a pool's threads. If it makes the next poll earlier, it tells the host only before it
+    /// runs something else. If it goes to sleep instead, it sees to that poll itself.
     Worker,
     /// The caller of a `Driver`, or a submitter.
     Caller,
@@ -25,251 +23,284 @@ pub(crate) enum RunnerKind {
     Simulation,
 }
 
-pub(crate) enum Ran {
-    /// The task had been cancelled, or moved to later.
-    No,
-    /// It would have started too late.
-    Expired,
-    Yes,
-    /// Only for [`RunnerKind::Simulation`].
-    Panicking(Payload),
+/// What a thread needs to run tasks.
+pub(crate) struct Runner {
+    recorder: Recorder,
+    kind: RunnerKind,
+    unsent: Notify,
 }
 
 /// What came of calling a task.
 enum Outcome {
     /// The run did not happen, or does not count. A task that ends so is cancelled.
     Skipped,
-    Returned(Called),
+    Returned,
     Panicked(Payload),
 }
 
-/// One thread's way to run tasks.
-#[derive(Clone, Copy)]
-pub(crate) struct Runner<'a> {
-    pub(crate) engine: &'a Engine,
-    pub(crate) slot: &'a RunSlot,
-    pub(crate) kind: RunnerKind,
-}
+impl Engine {
+    pub(crate) fn register_runner(&self, kind: RunnerKind) -> Runner {
+        Runner {
+            recorder: self.runs.register(),
+            kind,
+            unsent: Notify::Nobody,
+        }
+    }
 
-impl Runner<'_> {
+    pub(crate) fn unregister_runner(&self, runner: Runner) {
+        self.runs.unregister(&runner.recorder);
+    }
+
     /// Runs a task that was never queued, on the thread that submitted it.
     #[cold]
-    pub(super) fn run_on_caller(engine: &Engine, entry: Entry) {
-        let slot = engine.register_runner();
-        let runner = Runner {
-            engine,
-            slot: &slot,
-            kind: RunnerKind::Caller,
-        };
-        runner.run(entry, engine.clock.now());
-        engine.unregister_runner(&slot);
+    pub(super) fn run_on_caller(&self, entry: Entry) {
+        (self.scopes_of(&entry).group).inspect(|group| group.add_member(&entry));
+        let (mut runner, now) = (self.register_runner(RunnerKind::Caller), self.clock.now());
+        self.run(&mut runner, entry, now, now);
+        self.unregister_runner(runner);
     }
 
     /// Runs the task if it is due. `now` was read just before the entry was popped.
     #[inline]
-    pub(crate) fn run(self, entry: Entry, mut now: Nanos) -> Ran {
-        let (engine, profile) = (self.engine, Profile::of(&entry));
-        engine.count_dequeued(&entry);
+    pub(super) fn run(
+        &self,
+        runner: &mut Runner,
+        entry: Entry,
+        since: Nanos,
+        mut now: Nanos,
+    ) -> Step {
+        self.notify(mem::replace(&mut runner.unsent, Notify::Nobody));
+        let (profile, kind) = (profile_of(&entry), entry.kind());
+        let scopes = self.scopes(profile.group.as_deref());
         let (guard, deadline) = loop {
-            let expiry = (profile.max_lateness).filter(|_| entry.kind() == Kind::Once);
-            match entry.start(now, expiry.map_or(Nanos::ZERO, |limit| now.before(limit))) {
+            let limit = profile.max_lateness.filter(|_| kind.is_one_shot);
+            match entry.start(now, limit.map_or(Nanos::ZERO, |limit| now.before(limit))) {
                 AfterStart::Run(guard, deadline) => break (guard, deadline),
-                AfterStart::Expired(guard) => return self.expire(guard),
+                AfterStart::Expired(guard) => {
+                    self.expire(guard);
+                    return Step::Expired;
+                }
                 AfterStart::NotDue(deadline) => {
-                    now = engine.clock.now();
+                    now = self.clock.now();
                     if deadline <= now {
                         continue;
                     }
                 }
                 AfterStart::Cancelled => {}
             }
-            self.notify(engine.reinsert(entry));
-            return Ran::No;
+            self.reinsert_by(runner, entry);
+            return Step::Again;
         };
-        let running = Running {
-            runner: self,
+        if !kind.needs_worker {
+            scopes.count(Event::SleepEnded);
+            entry.state().end(Ending::Completed);
+            self.clean_up(scopes, guard);
+            return Step::Woke;
+        }
+        let started = now;
+        let mut running = Running {
+            engine: self,
+            runner,
             task: &entry,
             profile,
-            scopes: engine.scopes(profile.group.as_deref()),
-            run: Run {
-                deadline,
-                started: now,
-            },
+            scopes,
+            run: Run { deadline, started },
+            end: None,
+            step: Step::Again,
         };
-        let (ran, rearmed) = enter(engine, Role::Run(&entry), || match entry.kind().recurs() {
-            true => running.run_recurring(guard),
-            false => (running.run_once(guard), None),
+        let rearmed = enter(self, Role::Run(&entry), || match kind.recurs() {
+            true => running.run_recurring(guard, since),
+            false => running.run_once(guard),
         });
+        let step = running.step;
         match rearmed {
-            Some(ended) => self.requeue(entry, ended),
-            None => engine.leave(running.scopes, Some(&entry)),
+            Some(ended) => self.requeue(runner, entry, ended),
+            None => self.leave(scopes, Some(&entry)),
         }
-        ran
+        step
     }
 
-    fn notify(self, notify: Notify) {
-        if self.kind != RunnerKind::Worker {
-            self.engine.notify(notify);
+    fn reinsert_by(&self, runner: &mut Runner, entry: Entry) {
+        let notify = self.reinsert(entry);
+        match runner.kind {
+            RunnerKind::Worker => runner.unsent = runner.unsent.or(notify),
+            RunnerKind::Caller | RunnerKind::Simulation => self.notify(notify),
         }
     }
 
-    /// Sends a task that goes on to the end of the run queue if it is due, and otherwise to the wheel.
-    fn requeue(self, entry: Entry, now: Nanos) {
+    /// Sends a task that goes on to the end of the workers' queue if it is due, or else to the wheel.
+    fn requeue(&self, runner: &mut Runner, entry: Entry, now: Nanos) {
         match entry.state().deadline() {
             Some(deadline) if deadline <= now => {
                 let task = TaskRef::clone(&entry);
-                self.engine.enqueue(entry, Some(&task), now);
+                self.enqueue(entry, now);
+                self.apply_shutdown(&task);
             }
-            _ => self.notify(self.engine.reinsert(entry)),
+            _ => self.reinsert_by(runner, entry),
         }
     }
 
     #[cold]
-    fn expire(self, guard: RunGuard<'_>) -> Ran {
-        let scopes = self.engine.scopes_of(guard.task());
+    fn expire(&self, guard: RunGuard<'_>) {
+        let scopes = self.scopes_of(guard.task());
         scopes.count(Event::Expired);
-        self.engine
-            .record_cancel(scopes, guard.task(), Ending::Expired);
-        self.engine.clean_up(scopes, guard);
-        Ran::Expired
+        self.record_cancel(scopes, guard.task(), Ending::Expired);
+        self.clean_up(scopes, guard);
     }
 }
 
 /// A run that has started.
-#[derive(Clone, Copy)]
 struct Running<'a> {
-    runner: Runner<'a>,
+    engine: &'a Engine,
+    runner: &'a mut Runner,
     task: &'a TaskRef,
     profile: &'a Profile,
     scopes: Scopes<'a>,
     run: Run,
+    /// What will count the end of the run, once the closure has been called.
+    end: Option<Event>,
+    step: Step,
 }
 
 impl Running<'_> {
     #[inline(always)]
-    fn run_once(self, mut guard: RunGuard<'_>) -> Ran {
+    fn run_once(&mut self, mut guard: RunGuard<'_>) -> Option<Nanos> {
         let unit = self.task.charged_to();
         (self.scopes).for_each(move |scope| scope.counts.start_run(unit));
-        self.runner.engine.offer_room(self.scopes);
-        let (outcome, ran) = self.call(&mut guard);
-        self.end(guard, outcome);
-        ran
+        self.engine.offer_room(self.scopes);
+        let context = &mut RunContext::new(self.engine.clock.origin, self.run);
+        let outcome = self.call(&mut guard, context);
+        self.end_task(guard, outcome)
     }
 
-    /// Also returns the time at which the run ended, if the task waits again.
+    /// Returns the time at which the run ended, if the task waits again.
     #[inline(never)]
-    fn run_recurring(self, mut guard: RunGuard<'_>) -> (Ran, Option<Nanos>) {
-        let (engine, task, scopes, run) = (self.runner.engine, self.task, self.scopes, self.run);
-        let is_shut_down = || scopes.phase() != Phase::Running;
+    fn run_recurring(&mut self, mut guard: RunGuard<'_>, since: Nanos) -> Option<Nanos> {
+        let (engine, task, scopes, run) = (self.engine, self.task, self.scopes, self.run);
+        if !engine.keeps(task, scopes.phase(), run.deadline, run.started) {
+            return self.end_recurring(guard, Outcome::Skipped);
+        }
         let limit = self.profile.max_lateness;
-        let exceeded = limit.filter(|&limit| run.deadline < run.started.before(limit));
-        let (mut outcome, mut ran, mut ended) = (Outcome::Skipped, Ran::No, run.started);
-        let next = if is_shut_down()
-            && engine.verdict_on(task, run.deadline, run.started) == Verdict::Cancel
-        {
-            None
-        } else if let Some(limit) = exceeded {
-            let lost = guard.with_body(|body| body.lose(run, limit));
-            scopes.for_each(|scope| scope.counts.count_many(Event::Expired, lost.runs));
-            ran = Ran::Expired;
-            Some(lost.next)
-        } else {
-            scopes.count(Event::RunStarted);
-            (outcome, ran) = self.call(&mut guard);
-            ended = engine.clock.now();
-            let goes_on = match &outcome {
-                Outcome::Skipped => true,
-                Outcome::Returned(called) => *called == Called::Again,
-                Outcome::Panicked(_) => guard.with_body(|body| body.survives_panic()),
-            };
-            goes_on.then(
-                || match guard.with_body(|body| body.next_deadline(run, ended)) {
-                    // After a shutdown a `Timer` cannot be armed, even by itself.
-                    _ if task.kind() == Kind::Timer && is_shut_down() => Nanos::UNARMED,
-                    next => next,
-                },
-            )
+        if let Some(limit) = limit.filter(|&limit| run.deadline < run.started.before(limit)) {
+            let lost = guard.with_plan(|plan| plan.lose(run, limit));
+            let (runs, next) = lost.map_or((1, Nanos::UNARMED), |lost| (lost.runs, lost.next));
+            scopes.for_each(|scope| scope.counts.count_many(Event::Expired, runs));
+            self.step = Step::LostRun(since);
+            return self.rearm(guard, next, run.started);
+        }
+        scopes.count(Event::RunStarted);
+        let context = &mut RunContext::new(engine.clock.origin, run);
+        let outcome = self.call(&mut guard, context);
+        let (ended, has_panicked) = (engine.clock.now(), matches!(outcome, Outcome::Panicked(_)));
+        let chosen = context.chosen_next(ended);
+        let advance = |plan: &mut Plan| {
+            let goes_on = !has_panicked || plan.continues_after_panic();
+            goes_on.then(|| plan.advance(run, ended, chosen))
         };
-        if let Some(next) = next {
-            outcome = Outcome::Skipped;
-            match guard.rearm(next) {
-                Ok(()) => return (ran, Some(ended)),
-                Err(cancelled) => guard = cancelled,
-            }
-        } else if guard.close() == Stop::Requested {
-            outcome = Outcome::Skipped;
-        }
-        if let Some(shard) = task.charged_to() {
-            scopes.for_each(move |scope| scope.counts.return_unit(shard));
-        }
-        self.end(guard, outcome);
-        (ran, None)
+        let next = match task.kind().is_timer {
+            // After a shutdown a `Timer` cannot be armed, even by itself.
+            true if has_panicked || scopes.phase() != Phase::Running => Some(Nanos::UNARMED),
+            true => chosen.or(Some(Nanos::UNARMED)),
+            false => guard.with_plan(advance).flatten(),
+        };
+        let Some(next) = next.filter(|_| !task.state().is_stopping()) else {
+            return self.end_recurring(guard, outcome);
+        };
+        drop(outcome);
+        self.end_run();
+        self.rearm(guard, next, ended)
     }
 
-    /// Calls the task through its hooks, and counts the end of the run.
+    fn rearm(&mut self, guard: RunGuard<'_>, next: Nanos, ended: Nanos) -> Option<Nanos> {
+        match guard.rearm(next) {
+            Ok(()) => Some(ended),
+            Err(cancelled) => self.end_recurring(cancelled, Outcome::Skipped),
+        }
+    }
+
+    /// Calls the task through its hooks.
     #[inline(always)]
-    fn call(self, guard: &mut RunGuard<'_>) -> (Outcome, Ran) {
-        let Runner { engine, slot, .. } = self.runner;
-        slot.begin(self.task.id(), self.run, self.profile);
-        engine.watch_for_stall(self.run.started);
+    fn call(&mut self, guard: &mut RunGuard<'_>, context: &mut RunContext) -> Outcome {
+        let engine = self.engine;
+        (self.runner.recorder).begin(self.task.id(), self.run, &self.profile.label);
+        if engine.runs.watch_for_stall(self.run.started) == Notify::Host {
+            engine.host.wake_timer_thread();
+        }
         let mut outcome = match engine.hooks.around_task.is_set() {
-            true => self.call_through_hook(guard),
-            false => self.call_body(guard),
+            true => self.call_through_hook(guard, context),
+            false => call_body(guard, context),
         };
-        let (event, ran) = match &mut outcome {
-            Outcome::Skipped => (Event::RunSkipped, Ran::Yes),
-            Outcome::Returned(_) => (Event::Completed, Ran::Yes),
-            Outcome::Panicked(payload) => (Event::Panicked, self.report(payload)),
+        (self.end, self.step) = match &mut outcome {
+            Outcome::Skipped => (Some(Event::RunSkipped), Step::Ran),
+            Outcome::Returned => (Some(Event::Completed), Step::Ran),
+            Outcome::Panicked(payload) => (Some(Event::Panicked), self.report(payload)),
         };
-        slot.end(self.profile);
-        self.scopes.count(event);
-        (outcome, ran)
-    }
-
-    #[inline(always)]
-    fn call_body(self, guard: &mut RunGuard<'_>) -> Outcome {
-        catch(|| guard.call(self.run)).map_or_else(Outcome::Panicked, Outcome::Returned)
+        outcome
     }
 
     #[inline(never)]
-    fn call_through_hook(self, guard: &mut RunGuard<'_>) -> Outcome {
+    fn call_through_hook(&self, guard: &mut RunGuard<'_>, context: &mut RunContext) -> Outcome {
         let (info, mut outcome) = (self.info(), Outcome::Skipped);
         let call = &mut || {
-            outcome = self.call_body(guard);
+            outcome = call_body(guard, context);
             match outcome {
                 Outcome::Panicked(_) => TaskStatus::Panicked,
                 _ => TaskStatus::Completed,
             }
         };
-        (self.runner.engine.hooks.around_task).with(|around| around(hooks::Task { info, call }));
+        (self.engine.hooks.around_task).with(|around| around(Task { info, call }));
         outcome
     }
 
-    fn info(self) -> TaskInfo {
-        TaskInfo::new(self.task, self.run, self.runner.engine.clock.origin)
+    fn info(&self) -> TaskInfo {
+        TaskInfo::new(
+            self.task,
+            self.profile.label,
+            self.run,
+            self.engine.clock.origin,
+        )
     }
 
     #[cold]
-    fn report(self, payload: &mut Payload) -> Ran {
-        let on_panic = &self.runner.engine.hooks.on_panic;
-        let reported = on_panic.with(|hook| hook(&self.info(), payload.get()));
+    fn report(&self, payload: &mut Payload) -> Step {
+        let reported = (self.engine.hooks.on_panic).with(|hook| hook(&self.info(), payload.get()));
         if reported.is_none() && self.runner.kind == RunnerKind::Simulation {
-            return Ran::Panicking(mem::replace(payload, payload.imitate()));
+            return Step::Panicking(mem::replace(payload, payload.imitate()));
         }
-        Ran::Yes
+        Step::Ran
     }
 
-    /// Ends a task after its last run.
     #[inline(always)]
-    fn end(self, guard: RunGuard<'_>, outcome: Outcome) {
+    fn end_run(&mut self) {
+        if let Some(event) = self.end.take() {
+            self.runner.recorder.end();
+            self.scopes.count(event);
+        }
+    }
+
+    fn end_recurring(&mut self, guard: RunGuard<'_>, mut outcome: Outcome) -> Option<Nanos> {
+        if guard.close() == Stop::Requested {
+            outcome = Outcome::Skipped;
+        }
+        (self.task.charged_to()).inspect(|&shard| self.scopes.return_unit(shard));
+        self.end_task(guard, outcome)
+    }
+
+    /// Ends a task, and its last run if one is in progress. The destructors belong to that run, so a
+    /// thread that is stuck in one is reported.
+    #[inline(always)]
+    fn end_task(&mut self, guard: RunGuard<'_>, outcome: Outcome) -> Option<Nanos> {
         let ending = match outcome {
-            Outcome::Returned(_) => {
+            Outcome::Returned => {
                 guard.publish_output();
                 Ending::Completed
             }
             Outcome::Panicked(payload) => {
                 guard.clear();
-                *lock(&self.task.trailer().panic) = Some(payload);
+                match self.task.has_join_handle() {
+                    true => *lock(&self.task.trailer().panic) = Some(payload),
+                    false => drop(payload),
+                }
                 Ending::Panicked
             }
             Outcome::Skipped => {
@@ -278,35 +309,13 @@ impl Running<'_> {
                 Ending::Cancelled
             }
         };
+        self.end_run();
         self.task.state().end(ending);
+        None
     }
 }
 
-impl Engine {
-    /// Wakes an async timer that has left the run queue, and returns whether it was still due.
-    pub(crate) fn wake_sleep(&self, entry: Entry, now: Nanos) -> bool {
-        let AfterStart::Run(guard, _) = entry.start(now, Nanos::ZERO) else {
-            self.notify(self.reinsert(entry));
-            return false;
-        };
-        let scopes = self.scopes_of(&entry);
-        scopes.count(Event::SleepEnded);
-        entry.state().end(Ending::Completed);
-        self.clean_up(scopes, guard);
-        true
-    }
-
-    /// For a pool's thread: wakes the async timers that have been released.
-    pub(crate) fn wake_sleeps(&self) {
-        // Only a poll adds to them, and each poll is followed by a call of this.
-        let now = self.clock.now();
-        while let Some(entry) = self.queue.pop(super::queue::Lane::Wakers) {
-            let now = if entry.state().deadline() > Some(now) {
-                self.clock.now()
-            } else {
-                now
-            };
-            self.wake_sleep(entry, now);
-        }
-    }
+#[inline(always)]
+fn call_body(guard: &mut RunGuard<'_>, context: &mut RunContext) -> Outcome {
+    catch(|| guard.call(context)).map_or_else(Outcome::Panicked, |()| Outcome::Returned)
 }

@@ -28,7 +28,7 @@ impl Handle {
     /// ```
     pub fn interval(&self, repeat: Repeat) -> Interval {
         let engine = self.engine();
-        let plan = engine.plan(repeat, engine.clock.now());
+        let plan = engine.plan(repeat, engine.clock().now());
         Interval {
             sleep: self.sleep_to(plan.deadline()),
             plan,
@@ -75,7 +75,8 @@ impl Interval {
             deadline: self.plan.deadline(),
             started: self.sleep.now(),
         };
-        self.sleep.reset_to(self.plan.advance(run, run.started));
+        self.sleep
+            .reset_to(self.plan.advance(run, run.started, None));
         Poll::Ready(Ok(tick))
     }
 

@@ -9,10 +9,12 @@ use std::time::{Duration, Instant};
 use std::{fmt, ptr};
 
 use crate::clock::{Nanos, Origin, When};
-use crate::engine::{CachedRef, Moved, Phase, RawJoinHandle, ShardRef};
+use crate::engine::{Moved, RawJoinHandle, ShardRef};
 use crate::error::RejectReason;
 use crate::handle::Handle;
+use crate::scope::Phase;
 use crate::task::{Ending, Replace, WakerJob};
+use crate::util::sync::Arc;
 
 /// The first poll of a sleep this long spares a look at the clock, which is a quarter of its cost.
 const DISTANT: Duration = Duration::from_secs(1);
@@ -45,7 +47,7 @@ impl Handle {
     /// ```
     #[inline]
     pub fn sleep(&self, delay: Duration) -> Sleep {
-        let clock = &self.engine().clock;
+        let clock = self.engine().clock();
         let mut sleep = self.sleep_to(clock.deadline(When::After(delay)));
         if delay >= DISTANT && clock.is_real() {
             sleep.state = State::Distant;
@@ -68,13 +70,13 @@ impl Handle {
     /// ```
     #[inline]
     pub fn sleep_until(&self, deadline: Instant) -> Sleep {
-        self.sleep_to(self.engine().clock.origin.nanos(deadline))
+        self.sleep_to(self.engine().clock().origin.nanos(deadline))
     }
 
     #[inline]
     pub(crate) fn sleep_to(&self, deadline: Nanos) -> Sleep {
         Sleep {
-            shard_ref: CachedRef::new(self.shard_ref()),
+            shard_ref: self.shard_ref().clone(),
             streak: 0,
             deadline,
             state: State::Unregistered,
@@ -109,7 +111,7 @@ enum State {
 /// Polling, resetting and dropping it are [lock-free](Handle#blocking).
 #[must_use = "futures do nothing unless they are polled"]
 pub struct Sleep {
-    shard_ref: CachedRef,
+    shard_ref: Arc<ShardRef>,
     deadline: Nanos,
     state: State,
     /// How many deadlines in a row it has met without being pending.
@@ -197,16 +199,16 @@ impl Sleep {
         let (engine, now) = (&self.shard_ref.engine, self.now());
         // A real clock is always past a deadline that has come, even that of a sleep of no length.
         let may_be_overdue = matches!(self.state, State::Registered(..))
-            || (self.deadline < now && !engine.clock.is_real());
+            || (self.deadline < now && !engine.clock().is_real());
         self.deadline <= now && !(may_be_overdue && engine.may_have_task_before(self.deadline))
     }
 
     pub(crate) fn now(&self) -> Nanos {
-        self.shard_ref.engine.clock.now()
+        self.shard_ref.engine.clock().now()
     }
 
     pub(crate) fn origin(&self) -> Origin {
-        self.shard_ref.engine.clock.origin
+        self.shard_ref.engine.clock().origin
     }
 }
 

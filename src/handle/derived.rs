@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::Handle;
-use crate::engine::{Priority, Profile};
+use crate::engine::Profile;
+use crate::queue::Priority;
 
 impl Handle {
     /// A handle whose tasks have this name, for the hooks and for [`tasks`](Self::tasks).
@@ -24,7 +25,7 @@ impl Handle {
     /// ```
     #[must_use]
     pub fn named(&self, name: &'static str) -> Handle {
-        self.derive(|profile| profile.name = Some(name))
+        self.derive(|profile| profile.label.name = Some(name))
     }
 
     /// A handle whose tasks have this priority.
@@ -46,7 +47,7 @@ impl Handle {
     /// ```
     #[must_use]
     pub fn with_priority(&self, priority: Priority) -> Handle {
-        self.derive(|profile| profile.priority = priority)
+        self.derive(|profile| profile.label.priority = priority)
     }
 
     /// A handle whose runs do not start if that would be more than `limit` after their deadline.

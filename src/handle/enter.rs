@@ -112,7 +112,7 @@ impl Handle {
     /// Calls `f` with the handle that this thread has entered, if there is one.
     ///
     /// The handle is moved out for the call. A clone would write to a count that all threads share,
-    /// and a borrow would fail if `f` freed a dead scheduler whose hooks' destructors enter another.
+    /// and a borrow would fail if `f` ran a user's code that enters another.
     #[inline]
     pub(crate) fn with_entered<R>(f: impl FnOnce(Option<&Handle>) -> R) -> R {
         let taken = with_stack(Stack::take_innermost);

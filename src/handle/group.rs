@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
 use super::Handle;
-use crate::engine::Phase;
+use crate::scope::Phase;
 use crate::task::WaiterKey;
 
 impl Handle {
@@ -116,7 +116,7 @@ impl Deref for Group {
 impl Drop for Group {
     fn drop(&mut self) {
         if !self.is_terminated() {
-            self.engine().shut_down(self.scopes(), Phase::Stopped);
+            self.engine().shut_down(self.scopes(), Phase::Stopped, None);
         }
     }
 }

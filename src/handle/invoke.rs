@@ -169,12 +169,12 @@ impl Handle {
         if limit.left().is_zero() {
             return Err(JoinError::cancelled());
         }
-        let mode = match self.engine().settings.threads {
+        let mode = match self.engine().settings().threads {
             Threads::Own => SubmitMode::Immediate,
             Threads::Borrowed => SubmitMode::Inline,
         };
         // A `Simulation` is entered for each task that it runs.
-        let _entered = (!self.engine().clock.is_real()).then(|| self.enter());
+        let _entered = (!self.engine().clock().is_real()).then(|| self.enter());
         match self.one_shot(mode, When::NOW, f) {
             Ok(task) => Ok(task.cancel_on_drop()),
             Err(rejected) => Err(JoinError::rejected(rejected.reason())),

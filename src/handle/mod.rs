@@ -17,9 +17,11 @@ pub use self::group::{Group, Terminated};
 pub use self::reserve::{Permit, Reserve};
 pub use self::task_handle::{CancelGuard, TaskControl, TaskHandle};
 pub use self::timer::Timer;
-use crate::engine::{Engine, Metrics, Phase, Profile, Scopes, ShardRef, TaskSnapshot, Unstarted};
+use crate::engine::{Engine, Profile, Scopes, ShardRef, Unstarted};
 use crate::error::ConfigError;
+use crate::observe::TaskSnapshot;
 use crate::pool::check_workers;
+use crate::scope::{Metrics, Phase};
 use crate::util::shard::ShardCount;
 use crate::util::sync::Arc;
 
@@ -71,8 +73,11 @@ impl Handle {
         let shards = profile
             .group
             .as_ref()
-            .map_or(engine.settings.shards, |_| ShardCount::ONE);
-        let shard_ref = |_| Arc::new(ShardRef::new(engine.clone(), profile.clone()));
+            .map_or(engine.settings().shards, |_| ShardCount::ONE);
+        let shard_ref = |_| {
+            let (engine, profile) = (engine.clone(), profile.clone());
+            Arc::new(ShardRef { engine, profile })
+        };
         Self {
             refs: shards.all().map(shard_ref).collect(),
         }
@@ -95,7 +100,7 @@ impl Handle {
 
     /// The time on this scheduler's clock, which on a [`Simulation`](crate::Simulation) is virtual.
     pub fn now(&self) -> Instant {
-        let clock = &self.engine().clock;
+        let clock = self.engine().clock();
         clock.origin.instant(clock.now())
     }
 
@@ -136,14 +141,14 @@ impl Handle {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn metrics(&self) -> Metrics {
-        self.engine().metrics(self.scopes().innermost())
+        self.engine().metrics(self.scopes())
     }
 
     /// Lists the tasks and armed [`Timer`]s that are running or waiting: the running ones first,
     /// and then by deadline. It changes nothing, and is exact when no other call is in flight.
     ///
-    /// It is for diagnosis. It takes locks, and on a scheduler's handle no deadline is kept while it
-    /// looks at every waiting task. On a group's handle it looks at that group's tasks only.
+    /// It is for diagnosis. It looks at every task of the scheduler or the group, in slices of a few
+    /// microseconds, and deadlines are kept meanwhile.
     ///
     /// # Examples
     ///
@@ -182,7 +187,7 @@ impl Handle {
     /// ```
     pub fn set_workers(&self, n: usize) -> Result<(), ConfigError> {
         check_workers(n)?;
-        self.engine().host.set_workers(self.engine(), n)
+        Engine::set_workers(self.engine(), n)
     }
 
     /// Refuses new tasks, and waits for none.
@@ -207,7 +212,8 @@ impl Handle {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn shutdown(&self) {
-        self.engine().shut_down(self.scopes(), Phase::Draining);
+        self.engine()
+            .shut_down(self.scopes(), Phase::Draining, None);
     }
 
     /// Refuses new tasks, and takes out every task that has not started.
@@ -256,7 +262,7 @@ impl Handle {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn await_termination(&self, timeout: Duration) -> bool {
-        (self.engine()).await_termination(self.scopes().innermost(), timeout)
+        (self.engine()).await_termination(self.scopes(), timeout)
     }
 
     /// Whether the scheduler refuses new tasks.

@@ -8,7 +8,7 @@ use crate::clock::{Nanos, When};
 use crate::engine::{RawJoinHandle, ShardRef, SubmitMode};
 use crate::error::{RejectReason, Rejected};
 use crate::repeat::{Repeat, RunContext};
-use crate::task::{Job, Once, Periodic, SelfArming, TimerJob};
+use crate::task::{Job, Once, Periodic, TimerJob};
 use crate::util::trace::Spans;
 
 impl Handle {
@@ -40,14 +40,12 @@ impl Handle {
     where
         F: FnOnce() + Send + 'static,
     {
-        let shard_ref = self.shard_ref();
-        let (now, spans) = (
-            shard_ref.engine.clock.now(),
-            shard_ref.engine.settings.spans,
-        );
-        match ShardRef::admit(shard_ref, SubmitMode::Immediate, now, now) {
+        let (shard_ref, engine) = (self.shard_ref(), self.engine());
+        let now = engine.clock().now();
+        match shard_ref.admit(SubmitMode::Immediate) {
             Ok(admission) => {
-                admission.launch_detached(Once::new(f, spans));
+                let job = Once::new(f, engine.settings().spans);
+                ShardRef::launch_detached(shard_ref, admission, job, now);
                 Ok(())
             }
             Err(reason) => Err(Rejected::new(reason, f)),
@@ -287,7 +285,7 @@ impl Handle {
     where
         F: FnMut() + Send + 'static,
     {
-        self.unarmed(f, TimerJob::new)
+        self.unarmed(f, |mut f| move |_: &mut RunContext| f())
     }
 
     /// Makes an unarmed [`Timer`] whose closure can arm it again, with
@@ -319,15 +317,22 @@ impl Handle {
     where
         F: FnMut(&mut RunContext) + Send + 'static,
     {
-        let origin = self.engine().clock.origin;
-        self.unarmed(f, |f, spans| SelfArming::new(f, origin, spans))
+        let mut runs = 0;
+        self.unarmed(f, |mut f| {
+            move |context: &mut RunContext| {
+                context.set_index(runs);
+                runs += 1;
+                f(context);
+            }
+        })
     }
 
-    fn unarmed<F, J: Job>(
-        &self,
-        f: F,
-        job: impl FnOnce(F, Spans) -> J,
-    ) -> Result<Timer, Rejected<F>> {
+    /// `adapt` is called only once the task is accepted, so that `f` can be handed back as it came.
+    fn unarmed<F, G>(&self, f: F, adapt: impl FnOnce(F) -> G) -> Result<Timer, Rejected<F>>
+    where
+        G: FnMut(&mut RunContext) + Send + 'static,
+    {
+        let job = |f, spans| TimerJob::new(adapt(f), spans);
         let made = self.joinable(SubmitMode::Timer, Nanos::UNARMED, Nanos::ZERO, f, job);
         made.map(|handle| Timer::new(handle.clone()))
     }
@@ -343,7 +348,7 @@ impl Handle {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        let clock = &self.engine().clock;
+        let clock = self.engine().clock();
         let now = clock.now();
         let deadline = when.deadline(clock.origin, now);
         (self.joinable(mode, deadline, now, f, Once::new)).map(TaskHandle::new)
@@ -361,7 +366,7 @@ impl Handle {
         })
     }
 
-    /// `adapt` is called only once the task is accepted, so that `f` can be handed back as it came.
+    /// `adapt` is as for [`Self::unarmed`].
     fn periodic<F, G, T>(
         &self,
         repeat: Repeat,
@@ -379,7 +384,7 @@ impl Handle {
                 f,
             ));
         }
-        let now = engine.clock.now();
+        let now = engine.clock().now();
         let plan = engine.plan(repeat, now);
         let first = plan.deadline();
         let job = |f, spans| Periodic::new(adapt(f), plan, spans);
@@ -396,8 +401,11 @@ impl Handle {
         job: impl FnOnce(F, Spans) -> J,
     ) -> Result<RawJoinHandle<J::Output>, Rejected<F>> {
         let shard_ref = self.shard_ref();
-        match ShardRef::admit(shard_ref, mode, deadline, now) {
-            Ok(admission) => Ok(admission.launch(job(f, shard_ref.engine.settings.spans))),
+        match shard_ref.admit(mode) {
+            Ok(admission) => {
+                let job = job(f, shard_ref.engine.settings().spans);
+                Ok(ShardRef::launch(shard_ref, admission, job, (deadline, now)))
+            }
             Err(reason) => Err(Rejected::new(reason, f)),
         }
     }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use crate::clock::When;
-use crate::engine::{Engine, Entry, Moved, RawJoinHandle, TaskRef};
+use crate::engine::{Engine, Moved, RawJoinHandle, TaskRef};
 use crate::error::JoinError;
 use crate::task::{Ending, Replace, TaskId, TaskStatus, WaiterKey};
 use crate::util::sync::lock;
@@ -29,7 +29,7 @@ macro_rules! control_methods {
         /// It is [lock-free](crate::Handle#blocking), and O(1) outside a group.
         #[inline]
         pub fn cancel(&self) -> bool {
-            engine(&self.task).cancel(&self.task, |entry| self.dispose(entry))
+            engine(&self.task).cancel(&self.task)
         }
 
         /// Moves the next run to `delay` from now, earlier or later. A periodic task starts a new
@@ -50,7 +50,7 @@ macro_rules! control_methods {
         /// The time until the next run is due, while the task is [pending](TaskStatus::Pending).
         pub fn remaining(&self) -> Option<Duration> {
             let deadline = self.task.state().deadline()?;
-            Some(deadline.since(engine(&self.task).clock.now()))
+            Some(deadline.since(engine(&self.task).clock().now()))
         }
 
         /// Where the task is in its life.
@@ -90,7 +90,7 @@ pub(super) fn engine(task: &TaskRef) -> &Engine {
 #[inline]
 pub(super) fn reschedule(task: &TaskRef, when: When, replace: Replace) -> bool {
     let engine = engine(task);
-    engine.reschedule(task, engine.clock.deadline(when), replace) != Moved::TooLate
+    engine.reschedule(task, engine.clock().deadline(when), replace) != Moved::TooLate
 }
 
 #[inline]
@@ -170,11 +170,6 @@ impl<T> TaskHandle<T> {
     }
 
     control_methods!();
-
-    #[inline]
-    fn dispose(&self, entry: Entry) {
-        self.task.adopt(entry);
-    }
 
     /// Makes dropping the handle cancel the task.
     pub fn cancel_on_drop(self) -> CancelGuard<T> {
@@ -270,10 +265,6 @@ pub struct TaskControl {
 
 impl TaskControl {
     control_methods!();
-
-    fn dispose(&self, entry: Entry) {
-        drop(entry);
-    }
 }
 
 impl fmt::Debug for TaskControl {

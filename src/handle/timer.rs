@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::task_handle::{engine, reschedule};
 use crate::clock::{Nanos, When};
-use crate::engine::{Moved, Phase, TaskRef};
+use crate::engine::{Moved, TaskRef};
+use crate::scope::Phase;
 use crate::task::{Replace, TaskId};
 
 /// A closure that runs each time that its timer fires: for idle timeouts, heartbeats and debouncing.
@@ -113,13 +114,13 @@ impl Timer {
     /// When it fires next, if it is armed.
     pub fn deadline(&self) -> Option<Instant> {
         let deadline = self.task.state().next_deadline()?;
-        (deadline != Nanos::UNARMED).then(|| engine(&self.task).clock.origin.instant(deadline))
+        (deadline != Nanos::UNARMED).then(|| engine(&self.task).clock().origin.instant(deadline))
     }
 }
 
 impl Drop for Timer {
     fn drop(&mut self) {
-        engine(&self.task).cancel(&self.task, drop);
+        engine(&self.task).cancel(&self.task);
     }
 }
 

@@ -11,11 +11,10 @@ use super::driver::LoopWaker;
 use super::simulation::Manual;
 use super::{Driver, Scheduler, Simulation};
 use crate::clock::Clock;
-use crate::engine::{
-    Engine, Hook, Hooks, Host, Profile, Settings, Task, TaskInfo, TaskSnapshot, Threads, WhenFull,
-};
+use crate::engine::{Engine, Host, Profile, Settings, Threads, WhenFull};
 use crate::error::{ConfigError, MAX_WORKERS};
 use crate::handle::Handle;
+use crate::observe::{Hook, Hooks, Task, TaskInfo, TaskSnapshot};
 use crate::pool::{Factory, Pool, PoolSettings, ThreadSpec, check_workers};
 use crate::util::shard::ShardCount;
 use crate::util::sync::{Arc, JoinHandle, Mutex};
@@ -482,8 +481,9 @@ impl Builder {
         self,
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Result<Driver, ConfigError> {
-        let host = LoopWaker(Hook::new(Box::new(wake)));
-        (self.into_handle(host, Clock::real(), Threads::Borrowed)).map(Driver::new)
+        let waker = Arc::new(LoopWaker::new(Box::new(wake)));
+        let handle = self.into_handle(waker.clone(), Clock::real(), Threads::Borrowed)?;
+        Ok(Driver::new(handle, waker))
     }
 
     /// Builds a scheduler with no threads and a virtual clock, for tests.
@@ -523,7 +523,7 @@ impl Builder {
         settings.jitter_seed = self.jitter_seed.unwrap_or(settings.jitter_seed);
         let engine = Engine::new(Box::new(host), clock, settings, self.hooks)
             .map_err(|_| ConfigError::OutOfMemory(settings.preallocate))?;
-        Ok(Handle::new(&Arc::new(engine), Profile::default()))
+        Ok(Handle::new(&Arc::new(engine), Profile::PLAIN))
     }
 }
 

@@ -1,46 +1,49 @@
 //! The host for an application's own event loop.
 
 use std::fmt;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 use super::owns_handle;
 use crate::clock::Nanos;
-use crate::engine::{
-    Engine, Hook, Host, Next, Priority, Ran, Role, RunSlot, Runner, RunnerKind, Slice, Wanted,
-    enter,
-};
+use crate::engine::{Engine, Host, Role, Runner, RunnerKind, Step, Wanted, enter};
 use crate::handle::Handle;
-use crate::util::sync::Arc;
+use crate::observe::Hook;
+use crate::queue::LaneId;
+use crate::util::sync::{Arc, AtomicBool, fence};
+use crate::wheel::{Locking, Slice};
 
 /// The callback that wakes the application's loop.
-pub(super) struct LoopWaker(pub(super) Hook<dyn Fn() + Send + Sync>);
+pub(super) struct LoopWaker {
+    callback: Hook<dyn Fn() + Send + Sync>,
+    /// The loop may be asleep, and has not been told of a queued task. It is told of the first only.
+    awaits_work: AtomicBool,
+}
 
-impl Host for LoopWaker {
-    /// Asks for a poll, so that the loop is woken once and not for each task.
-    fn task_queued(&self, engine: &Engine, _: Priority) {
-        engine.notify(engine.timers.poll_by(Nanos::ZERO));
+impl LoopWaker {
+    pub(super) fn new(callback: Box<dyn Fn() + Send + Sync>) -> Self {
+        Self {
+            callback: Hook::new(callback),
+            awaits_work: AtomicBool::new(true),
+        }
+    }
+}
+
+impl Host for Arc<LoopWaker> {
+    fn work_queued(&self, engine: &Engine, _: LaneId) {
+        if self.awaits_work.load(Relaxed) && self.awaits_work.swap(false, Relaxed) {
+            self.wake(engine);
+        }
     }
 
     fn wake(&self, engine: &Engine) {
-        engine.callback(|| drop(self.0.with(|wake| wake())));
+        engine.callback(|| drop(self.callback.with(|wake| wake())));
     }
 
     fn terminated(&self, engine: &Engine) {
         self.wake(engine);
-        self.0.retire();
+        self.callback.retire();
     }
-}
-
-/// What one step of the loop came to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Step {
-    RanTask,
-    /// It woke an async timer, or dropped an entry, or there is more to release.
-    Worked,
-    /// A run of a periodic task or a `Timer`, queued since this time, was too late to start.
-    LostRun(Nanos),
-    /// Nothing that is wanted is due.
-    Idle,
 }
 
 /// A scheduler with no threads: the application's loop runs its tasks, in real time.
@@ -49,8 +52,8 @@ enum Step {
 /// [`run_for`](Self::run_for), and then sleeps until [`next_wake`](Self::next_wake) or until the
 /// `wake` callback is called. It derefs to [`Handle`], and dropping it cancels every task.
 ///
-/// Its own methods never wait for a deadline. They take locks that a shutdown or a full scheduler's
-/// policy on another thread can hold.
+/// Its own methods never wait for a deadline. They take locks that another thread can hold for a
+/// few microseconds at a time, such as in a shutdown or in [`tasks`](Handle::tasks).
 ///
 /// # Examples
 ///
@@ -69,15 +72,20 @@ enum Step {
 /// ```
 pub struct Driver {
     handle: Handle,
-    slot: Arc<RunSlot>,
+    waker: Arc<LoopWaker>,
+    runner: Runner,
 }
 
 owns_handle!(Driver);
 
 impl Driver {
-    pub(super) fn new(handle: Handle) -> Self {
-        let slot = handle.engine().register_runner();
-        Self { handle, slot }
+    pub(super) fn new(handle: Handle, waker: Arc<LoopWaker>) -> Self {
+        let runner = handle.engine().register_runner(RunnerKind::Caller);
+        Self {
+            handle,
+            waker,
+            runner,
+        }
     }
 
     /// Runs due tasks, wakes due async timers and does the wheel's chores, until none is left or
@@ -104,19 +112,22 @@ impl Driver {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn run_for(&mut self, budget: Duration) -> usize {
-        let engine = self.engine();
-        let (mut now, mut ran) = (engine.clock.now(), 0);
+        let (engine, runner) = (self.handle.engine(), &mut self.runner);
+        let (mut now, mut ran) = (engine.clock().now(), 0);
         let end = now.after(budget);
         enter(engine, Role::Host, || {
             loop {
-                let step = self.step(now, Wanted::Anything);
-                ran += usize::from(step == Step::RanTask);
-                now = engine.clock.now();
-                if now >= end || (step == Step::Idle && engine.timers.next_poll() > now) {
-                    return ran;
+                let step = step(engine, runner, now, Wanted::Anything);
+                ran += usize::from(matches!(step, Step::Ran));
+                now = engine.clock().now();
+                let is_idle = matches!(step, Step::Idle | Step::Unwanted);
+                if now >= end || (is_idle && engine.next_poll() > now) {
+                    break;
                 }
             }
-        })
+        });
+        self.waker.awaits_work.store(true, Relaxed);
+        ran
     }
 
     /// Runs up to `limit` due tasks on this thread, and returns how many it ran.
@@ -144,8 +155,8 @@ impl Driver {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn run_due(&mut self, limit: usize) -> usize {
-        let engine = self.engine();
-        let (start, mut ran) = (engine.clock.now(), 0);
+        let (engine, runner) = (self.handle.engine(), &mut self.runner);
+        let (start, mut ran) = (engine.clock().now(), 0);
         enter(engine, Role::Host, || {
             loop {
                 let wanted = match limit {
@@ -153,59 +164,18 @@ impl Driver {
                     _ if ran == limit => Wanted::LeadingWakers,
                     _ => Wanted::Anything,
                 };
-                match self.step(engine.clock.now(), wanted) {
-                    Step::RanTask => ran += 1,
+                match step(engine, runner, engine.clock().now(), wanted) {
+                    Step::Ran => ran += 1,
                     // A periodic task may be late for every run, and would never use up the limit.
                     Step::LostRun(since) if since > start => break,
-                    Step::Worked | Step::LostRun(_) => {}
-                    Step::Idle => break,
+                    Step::Idle | Step::Unwanted => break,
+                    _ => {}
                 }
             }
-            let (mut poller, now) = (engine.timers.lock(), engine.clock.now());
-            poller.pay_for_growth(now);
-            engine.notify(poller.finish(now));
+            engine.pay_for_growth();
         });
+        self.waker.awaits_work.store(true, Relaxed);
         ran
-    }
-
-    /// Polls the wheel for one small slice if that is due, and then does the one thing that is next.
-    fn step(&self, now: Nanos, wanted: Wanted) -> Step {
-        let engine = &**self.engine();
-        let released = self.poll(now, Slice::SMALL);
-        let runner = Runner {
-            engine,
-            slot: &self.slot,
-            kind: RunnerKind::Caller,
-        };
-        match engine.next_inline(released, wanted) {
-            Next::Task(entry, since) => {
-                let recurs = entry.kind().recurs();
-                match runner.run(entry, now) {
-                    Ran::Yes | Ran::Panicking(_) => Step::RanTask,
-                    Ran::Expired if recurs => Step::LostRun(since),
-                    Ran::Expired | Ran::No => Step::Worked,
-                }
-            }
-            Next::Waker(entry) => {
-                engine.wake_sleep(entry, now);
-                Step::Worked
-            }
-            Next::Poll => Step::Worked,
-            Next::Nothing if released <= now => Step::Worked,
-            Next::Nothing | Next::Unwanted => Step::Idle,
-        }
-    }
-
-    /// Returns a time before which everything has left the wheel.
-    fn poll(&self, now: Nanos, slice: Slice) -> Nanos {
-        let engine = self.engine();
-        if engine.timers.next_poll() > now {
-            return Nanos(now.0 + 1);
-        }
-        let mut poller = engine.timers.lock();
-        let released = engine.release_due(&mut poller, now, slice);
-        engine.notify(poller.finish(now));
-        released
     }
 
     /// When to call [`run_for`](Self::run_for) or [`run_due`](Self::run_due) next, or `None` if
@@ -229,14 +199,16 @@ impl Driver {
     /// ```
     pub fn next_wake(&mut self) -> Option<Instant> {
         let engine = self.engine();
-        let (mut poller, now) = (engine.timers.lock(), engine.clock.now());
-        engine.release_due(&mut poller, now, Slice::CHORES_ONLY);
-        engine.notify(poller.finish(now));
-        let next = match engine.queue.has_any_task() || engine.queue.has_waker() {
-            true => Nanos::ZERO,
-            false => engine.timers.next_poll(),
-        };
-        engine.clock.wait_limit(next)
+        engine.poll(engine.clock().now(), Slice::CHORES_ONLY, Locking::Wait);
+        self.waker.awaits_work.store(true, Relaxed);
+        // With the fence in `Engine::announce`: that thread wakes the loop, or this finds its task.
+        fence(SeqCst);
+        // The plan first: a thread that has put it off has queued what was due.
+        let next_poll = engine.next_poll();
+        match engine.lanes_with_work().next().is_some() {
+            true => engine.clock().wait_limit(Nanos::ZERO),
+            false => engine.clock().wait_limit(next_poll),
+        }
     }
 
     /// [`next_wake`](Self::next_wake) as a time from now, which is what a poller takes.
@@ -254,6 +226,15 @@ impl Driver {
     pub fn next_timeout(&mut self) -> Option<Duration> {
         self.next_wake()
             .map(|wake| wake.saturating_duration_since(self.now()))
+    }
+}
+
+/// Polls the wheel for one small slice if that is due, and then does the one thing that is next.
+fn step(engine: &Engine, runner: &mut Runner, now: Nanos, wanted: Wanted) -> Step {
+    let frontier = engine.poll_if_due(now, Slice::SMALL);
+    match engine.step(runner, now, wanted, || ()) {
+        Step::Idle if frontier <= now => Step::Again,
+        step => step,
     }
 }
 

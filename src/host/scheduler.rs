@@ -4,10 +4,10 @@ use std::fmt;
 use std::time::Duration;
 
 use super::{Builder, owns_handle};
-use crate::engine::Phase;
 use crate::error::ConfigError;
 use crate::handle::Handle;
 use crate::pool::Pool;
+use crate::scope::Phase;
 use crate::util::sync::{self, Arc};
 
 /// A pool of workers that run closures now, after a delay or periodically.
@@ -97,7 +97,7 @@ impl Scheduler {
 impl Drop for Scheduler {
     fn drop(&mut self) {
         let engine = self.engine();
-        engine.shut_down(engine.scopes(None), Phase::Closing);
+        engine.shut_down(engine.scopes(None), Phase::Closing, None);
         let can_wait = !engine.is_calling() && sync::can_wait_for_threads();
         if let Some(pool) = self.pool.as_ref().filter(|_| can_wait) {
             self.await_termination(Duration::MAX);

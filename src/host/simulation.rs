@@ -9,22 +9,14 @@ use std::{fmt, panic};
 
 use super::{Builder, owns_handle};
 use crate::clock::Nanos;
-use crate::engine::{Host, Next, Ran, Role, RunSlot, Runner, RunnerKind, Slice, Wanted, enter};
+use crate::engine::{Host, Role, Runner, RunnerKind, Step, Wanted, enter};
 use crate::handle::Handle;
-use crate::util::sync::{self, AtomicBool};
+use crate::util::sync::AtomicBool;
 
 /// A simulation never sleeps, so it has nothing to be told.
 pub(super) struct Manual;
 
 impl Host for Manual {}
-
-/// What a simulation has just done.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Did {
-    RunTask,
-    Expire,
-    Wake,
-}
 
 /// A scheduler for tests: no threads, and a clock that moves only when it is told to.
 ///
@@ -48,7 +40,7 @@ enum Did {
 /// ```
 pub struct Simulation {
     handle: Handle,
-    slot: sync::Arc<RunSlot>,
+    runner: Runner,
 }
 
 owns_handle!(Simulation);
@@ -66,8 +58,8 @@ impl Simulation {
     }
 
     pub(super) fn around(handle: Handle) -> Self {
-        let slot = handle.engine().register_runner();
-        Self { handle, slot }
+        let runner = handle.engine().register_runner(RunnerKind::Simulation);
+        Self { handle, runner }
     }
 
     /// Moves the clock on by `by`, runs what is due up to and including the new time, and returns
@@ -91,7 +83,7 @@ impl Simulation {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn advance(&mut self, by: Duration) -> usize {
-        self.run_until(self.engine().clock.now().after(by))
+        self.run_until(self.engine().clock().now().after(by))
     }
 
     /// Advances to `to`, as [`advance`](Self::advance) does. The clock never goes back.
@@ -113,7 +105,7 @@ impl Simulation {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn advance_to(&mut self, to: Instant) -> usize {
-        self.run_until(self.engine().clock.origin.nanos(to))
+        self.run_until(self.engine().clock().origin.nanos(to))
     }
 
     /// Moves the clock on by `by` and runs nothing, as if every worker had been blocked.
@@ -131,9 +123,9 @@ impl Simulation {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn stall(&mut self, by: Duration) {
-        let clock = &self.engine().clock;
+        let clock = self.engine().clock();
         clock.skip_to(clock.now().after(by));
-        self.release_due();
+        self.engine().catch_up();
     }
 
     /// The exact deadline of the task or async timer that is next, if one will ever be due.
@@ -150,10 +142,8 @@ impl Simulation {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn next_deadline(&mut self) -> Option<Instant> {
-        let queued = self.engine().first_queued();
-        let waiting = self.next_in_wheel();
-        let earliest = queued.into_iter().chain(waiting).min()?;
-        Some(self.engine().clock.origin.instant(earliest))
+        let earliest = self.engine().next_deadline()?;
+        Some(self.engine().clock().origin.instant(earliest))
     }
 
     /// Goes to the next deadline and runs one task, or wakes the async timers that are due there.
@@ -180,16 +170,16 @@ impl Simulation {
         self.step_entered()
     }
 
-    fn step_entered(&self) -> bool {
+    fn step_entered(&mut self) -> bool {
         loop {
             match self.do_next(Wanted::Anything) {
-                Some(Did::Wake) => {
+                Some(Step::Woke) => {
                     while self.do_next(Wanted::LeadingWakers).is_some() {}
                     return true;
                 }
-                Some(Did::RunTask | Did::Expire) => return true,
-                None => match self.next_in_wheel() {
-                    Some(deadline) => self.engine().clock.skip_to(deadline),
+                Some(_) => return true,
+                None => match self.engine().next_in_wheel() {
+                    Some(deadline) => self.engine().clock().skip_to(deadline),
                     None => return false,
                 },
             }
@@ -238,65 +228,31 @@ impl Simulation {
     }
 
     fn run_until(&mut self, end: Nanos) -> usize {
-        let engine = self.engine();
         let _entered = self.enter();
         let end = end.min(Nanos::LAST);
         let mut runs = 0;
         loop {
-            while let Some(did) = self.do_next(Wanted::Anything) {
-                runs += usize::from(did == Did::RunTask);
+            while let Some(step) = self.do_next(Wanted::Anything) {
+                runs += usize::from(matches!(step, Step::Ran));
             }
-            let next_poll = engine.timers.next_poll();
-            engine.clock.skip_to(next_poll.min(end));
+            let next_poll = self.engine().next_poll();
+            self.engine().clock().skip_to(next_poll.min(end));
             if next_poll > end {
                 return runs;
             }
         }
     }
 
-    /// Moves all that is due to the run queue.
-    fn release_due(&self) -> Nanos {
-        let (engine, now) = (self.engine(), self.engine().clock.now());
-        while engine.timers.next_poll() <= now {
-            let mut poller = engine.timers.lock();
-            engine.release_due(&mut poller, now, Slice::LARGE);
-            engine.notify(poller.finish(now));
-        }
-        now
-    }
-
-    fn next_in_wheel(&self) -> Option<Nanos> {
-        let engine = self.engine();
-        let (mut poller, now) = (engine.timers.lock(), engine.clock.now());
-        let deadline = poller.next_deadline(now);
-        engine.notify(poller.finish(now));
-        deadline
-    }
-
-    /// Runs or wakes the first thing that is due, if there is one.
-    fn do_next(&self, wanted: Wanted) -> Option<Did> {
-        let engine = &**self.engine();
-        let runner = Runner {
-            engine,
-            slot: &self.slot,
-            kind: RunnerKind::Simulation,
-        };
+    /// Runs, wakes or expires the first thing that is due, if there is one.
+    fn do_next(&mut self, wanted: Wanted) -> Option<Step> {
+        let (engine, runner) = (self.handle.engine(), &mut self.runner);
         enter(engine, Role::Host, || {
             loop {
-                let now = self.release_due();
-                match engine.next_inline(Nanos::NEVER, wanted) {
-                    Next::Task(entry, _) => match runner.run(entry, now) {
-                        Ran::No => {}
-                        Ran::Yes => return Some(Did::RunTask),
-                        Ran::Expired => return Some(Did::Expire),
-                        Ran::Panicking(payload) => panic::resume_unwind(payload.into_inner()),
-                    },
-                    Next::Waker(entry) => {
-                        if engine.wake_sleep(entry, now) {
-                            return Some(Did::Wake);
-                        }
-                    }
-                    Next::Poll | Next::Unwanted | Next::Nothing => return None,
+                match engine.step(runner, engine.catch_up(), wanted, || ()) {
+                    Step::Again => {}
+                    Step::Idle | Step::Unwanted => return None,
+                    Step::Panicking(payload) => panic::resume_unwind(payload.into_inner()),
+                    step => return Some(step),
                 }
             }
         })

@@ -1,4 +1,4 @@
-//! Keeps count of the workers that have no task, and wakes as few as will do.
+//! Keeps track of the workers that have no task, and wakes as few as will do.
 //!
 //! An idle worker is *searching* or *parked*. A push wakes nobody while a worker is searching, so a
 //! worker that stops searching must look once more:
@@ -8,358 +8,244 @@
 //!     worker:  stop searching      fence    if the queue is not empty: wake one, or search on
 //! ```
 //!
-//! One of the fences comes first, so one side or the other sees the task. To wake a worker is to move
-//! it in the counts from parked to searching, and then to leave a permit on a futex.
+//! One of the fences comes first, so one side or the other sees the task.
 //!
-//! Any sleeper may take another's permit, and the other then sleeps on in its place. That is harmless
-//! only if the two wait for the same thing. So there is one watcher at a time, from when it parks until
-//! it has woken, and a worker that has found a reason not to sleep leaves the permits to the others.
-//! The models are in `loom-tests/models/pool.rs`.
+//! Each worker parks on a word of its own, as the *watcher*, which waits for the next poll, or else as
+//! a *sleeper*. Whoever takes it off that list counts it as searching again, be that a waker or the
+//! worker itself. A waker's count may come late. That leaves too few searchers for a moment, which
+//! can wake a worker too many but never one too few. The models are in `loom-tests/models/pool.rs`.
 
+use std::array;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
 
-use crate::util::sync::{self, AtomicU64, Futex};
+use crate::clock::{AtomicNanos, Nanos};
+use crate::error::MAX_WORKERS;
+use crate::util::once_box::OnceBox;
+use crate::util::sync::{AtomicU64, AtomicUsize, Parker, Update, scaled};
+use crate::util::table::Table;
+
+/// The two counts in one word. That of the searchers has the low half, and may be below zero.
+const SEARCHER: u64 = 1;
+const IDLE: u64 = 1 << 32;
+/// In `watcher`.
+const NOBODY: usize = usize::MAX;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ParkKind {
-    /// For one worker, which waits for the next deadline and then polls the wheel itself.
     Watch,
-    /// For the rest, which wait for a task.
     Sleep,
-}
-
-/// How many workers are searching, and how many are parked in each way.
-#[derive(Clone, Copy)]
-struct IdleState(u64);
-
-impl IdleState {
-    const FIELD: u64 = (1 << 20) - 1;
-    const SEARCHER: u64 = 1;
-    /// Some worker is the watcher, even if it has been counted as woken.
-    const HAS_WATCHER: u64 = 1 << 60;
-
-    fn one_of(kind: ParkKind) -> u64 {
-        match kind {
-            ParkKind::Watch => 1 << 20,
-            ParkKind::Sleep => 1 << 40,
-        }
-    }
-
-    fn searchers(self) -> u64 {
-        self.0 & Self::FIELD
-    }
-
-    fn has_parked(self, kind: ParkKind) -> bool {
-        self.0 & (Self::FIELD * Self::one_of(kind)) != 0
-    }
-
-    /// How the next worker parks.
-    fn next_kind(self) -> ParkKind {
-        match self.0 & Self::HAS_WATCHER {
-            0 => ParkKind::Watch,
-            _ => ParkKind::Sleep,
-        }
-    }
-
-    fn parking(self) -> u64 {
-        (self.0 - Self::SEARCHER + Self::one_of(self.next_kind())) | Self::HAS_WATCHER
-    }
-
-    /// Which kind of worker to wake. The watcher is the last choice, because it has a job.
-    fn kind_to_wake(self) -> Option<ParkKind> {
-        let mut kinds = [ParkKind::Sleep, ParkKind::Watch].into_iter();
-        kinds.find(|&kind| self.searchers() == 0 && self.has_parked(kind))
-    }
-
-    fn unparking(self, kind: ParkKind) -> Option<u64> {
-        (self.has_parked(kind)).then(|| self.0 - Self::one_of(kind) + Self::SEARCHER)
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[must_use]
 pub(super) enum Help {
-    /// A worker is searching, or has been woken to.
+    /// A worker will look at the queue and at the next poll.
     Coming,
-    AllBusy,
+    None,
+}
+
+struct Spot {
+    parker: Parker,
+    /// When its worker wakes by itself, while that is the watcher.
+    until: AtomicNanos,
 }
 
 pub(super) struct Idle {
-    state: CachePadded<AtomicU64>,
-    /// Each word counts the permits for the workers that wait on it.
-    watch: Futex,
-    sleep: Futex,
+    counts: CachePadded<AtomicU64>,
+    /// The index of the watcher.
+    watcher: AtomicUsize,
+    /// A bit for the index of each sleeper.
+    sleepers: [AtomicU64; scaled(MAX_WORKERS / 64, 1)],
+    spots: Table<OnceBox<Spot>>,
 }
 
 impl Idle {
-    /// `sleep` must be a timed futex if a sleeper will ever pass a time limit.
-    pub(super) fn new(sleep: Futex) -> Self {
+    pub(super) fn new() -> Self {
         Self {
-            state: CachePadded::default(),
-            watch: Futex::timed(),
-            sleep,
+            counts: CachePadded::default(),
+            watcher: AtomicUsize::new(NOBODY),
+            sleepers: array::from_fn(|_| AtomicU64::new(0)),
+            spots: Table::default(),
         }
     }
 
+    fn spot(&self, worker: usize) -> &Spot {
+        self.spots.get_or_grow(worker).get_or_init(|| {
+            let (parker, until) = (Parker::default(), AtomicNanos::new(Nanos::NEVER));
+            Box::new(Spot { parker, until })
+        })
+    }
+
+    /// Whether every worker is busy.
     #[inline]
-    fn state(&self) -> IdleState {
-        IdleState(self.state.load(Relaxed))
-    }
-
-    /// Changes the state if `change` wants to, and returns the one that it was last shown.
-    #[inline]
-    fn update(&self, change: impl Fn(IdleState) -> Option<u64>) -> IdleState {
-        let before = (self.state).fetch_update(Relaxed, Relaxed, |word| change(IdleState(word)));
-        IdleState(before.unwrap_or_else(|unchanged| unchanged))
-    }
-
-    fn permits(&self, kind: ParkKind) -> &Futex {
-        match kind {
-            ParkKind::Watch => &self.watch,
-            ParkKind::Sleep => &self.sleep,
-        }
-    }
-
     pub(super) fn is_empty(&self) -> bool {
-        // Acquire, with `stop_searching`: a task that a searcher took is seen to be gone.
-        self.state.load(Acquire) == 0
+        // Acquire, with `leave`: a task that a searcher took is seen to be gone.
+        self.counts.load(Acquire).wrapping_add(IDLE / 2) < IDLE
     }
 
-    pub(super) fn searchers(&self) -> u64 {
-        self.state().searchers()
+    #[inline]
+    pub(super) fn searchers(&self) -> i32 {
+        self.counts.load(Relaxed) as i32
     }
 
-    pub(super) fn is_watching(&self) -> bool {
-        self.state().has_parked(ParkKind::Watch)
+    /// When the watcher wakes by itself, if there is one.
+    pub(super) fn watched(&self) -> Option<Nanos> {
+        let watcher = Some(self.watcher.load(Relaxed)).filter(|&watcher| watcher != NOBODY)?;
+        Some(self.spot(watcher).until.load(Relaxed))
     }
 
-    pub(super) fn start_searching(&self) {
-        self.state.fetch_add(IdleState::SEARCHER, Relaxed);
+    /// Counts in a worker that has no task, as searching.
+    pub(super) fn join(&self) {
+        self.counts.fetch_add(IDLE + SEARCHER, Relaxed);
     }
 
-    /// The caller fences and looks at the queue again.
-    pub(super) fn stop_searching(&self) {
+    /// Counts out a searcher. The caller fences and looks at the queue again.
+    pub(super) fn leave(&self) {
         // Release: see `is_empty`.
-        self.state.fetch_sub(IdleState::SEARCHER, Release);
+        self.counts.fetch_sub(IDLE + SEARCHER, Release);
     }
 
-    /// Counts a searcher as parked. The caller fences, looks again, and calls [`Self::wait`].
-    pub(super) fn park(&self) -> ParkKind {
-        self.update(|now| Some(now.parking())).next_kind()
-    }
-
-    /// Returns as a searcher, when woken or at `limit`.
-    pub(super) fn wait(&self, kind: ParkKind, limit: Option<Instant>) {
-        let permits = self.permits(kind);
-        let take_one = |count: u32| count.checked_sub(1);
-        loop {
-            let is_late = limit.is_some_and(|limit| sync::now() >= limit);
-            if is_late && self.update(|now| now.unparking(kind)).has_parked(kind) {
-                // The futex may have woken this worker for the permit that it now leaves to another.
-                if permits.word.load(Relaxed) != 0 {
-                    permits.wake_one();
-                }
-                break;
-            }
-            // Acquire, with `leave_permit`: this worker sees what it was woken for, and its next
-            // change to the counts follows the one that made it a searcher.
-            match permits.word.fetch_update(Acquire, Relaxed, take_one) {
-                Ok(_) => break,
-                // A waker has counted this worker as a searcher. Its permit is on the way, but a
-                // worker that parks may take it first, and then this one counts as parked again.
-                Err(_) if is_late => permits.wait_briefly(),
-                Err(_) => permits.wait(limit),
-            }
+    /// Lists a searcher as parked: as the watcher until `until`, if there is none yet. The caller
+    /// fences, looks again, and calls [`Self::wait`].
+    pub(super) fn park(&self, worker: usize, until: Nanos) -> ParkKind {
+        self.spot(worker).until.store(until, Relaxed);
+        let is_watcher = (self
+            .watcher
+            .compare_exchange(NOBODY, worker, Relaxed, Relaxed))
+        .is_ok();
+        if !is_watcher {
+            self.sleepers[worker / 64].fetch_or(1 << (worker % 64), Relaxed);
         }
-        if kind == ParkKind::Watch {
-            self.state.fetch_sub(IdleState::HAS_WATCHER, Relaxed);
+        self.counts.fetch_sub(SEARCHER, Relaxed);
+        match is_watcher {
+            true => ParkKind::Watch,
+            false => ParkKind::Sleep,
         }
     }
 
-    fn leave_permit(&self, kind: ParkKind) {
-        // Release: see `wait`.
-        self.permits(kind).word.fetch_add(1, Release);
-        self.permits(kind).wake_one();
+    /// Returns as a searcher, when woken or at `limit`, or now and then for nothing.
+    pub(super) fn wait(&self, worker: usize, kind: ParkKind, limit: Option<Instant>) {
+        self.spot(worker).parker.park(limit);
+        let bit = 1 << (worker % 64);
+        let was_listed = match kind {
+            ParkKind::Watch => (self
+                .watcher
+                .compare_exchange(worker, NOBODY, Relaxed, Relaxed))
+            .is_ok(),
+            ParkKind::Sleep => self.sleepers[worker / 64].fetch_and(!bit, Relaxed) & bit != 0,
+        };
+        if was_listed {
+            self.counts.fetch_add(SEARCHER, Relaxed);
+        }
     }
 
-    /// Makes sure that a worker is searching, if any is idle.
+    fn take_watcher(&self) -> Option<usize> {
+        Some(self.watcher.swap(NOBODY, Relaxed)).filter(|&watcher| watcher != NOBODY)
+    }
+
+    /// The lowest index goes first. So a light load keeps the same few workers warm, and leaves the
+    /// rest to `keep_alive`.
+    fn take_sleeper(&self) -> Option<usize> {
+        self.sleepers.iter().enumerate().find_map(|(word, bits)| {
+            let without_lowest = |bits: u64| Some(bits & bits.checked_sub(1)?);
+            let before = bits.update_if(Relaxed, Relaxed, without_lowest).ok()?;
+            Some(word * 64 + before.trailing_zeros() as usize)
+        })
+    }
+
+    fn wake(&self, worker: usize) {
+        self.counts.fetch_add(SEARCHER, Relaxed);
+        self.spot(worker).parker.unpark();
+    }
+
+    /// Makes sure that a worker is searching, if any is idle. The watcher is the last choice, because
+    /// it has a job.
     #[inline]
     pub(super) fn wake_one(&self) -> Help {
-        let before = self.update(|now| now.unparking(now.kind_to_wake()?));
-        if let Some(kind) = before.kind_to_wake() {
-            self.leave_permit(kind);
+        if self.searchers() > 0 {
+            return Help::Coming;
         }
-        match before.0 {
-            0 => Help::AllBusy,
-            _ => Help::Coming,
+        if self.is_empty() {
+            return Help::None;
         }
+        // If none is listed, another thread is waking it.
+        (self.take_sleeper().or_else(|| self.take_watcher())).inspect(|&worker| self.wake(worker));
+        Help::Coming
     }
 
-    /// Wakes a worker of this kind, if there is one.
-    pub(super) fn wake(&self, kind: ParkKind) {
-        if self.update(|now| now.unparking(kind)).has_parked(kind) {
-            self.leave_permit(kind);
+    /// Makes sure that a worker is awake at `time`, if a watcher or a searcher can see to that.
+    pub(super) fn watch_for(&self, time: Nanos) -> Help {
+        match self.watched() {
+            Some(until) if until > time => _ = self.take_watcher().inspect(|&late| self.wake(late)),
+            None if self.searchers() <= 0 => return Help::None,
+            Some(_) | None => {}
         }
+        Help::Coming
     }
 
     /// Wakes every worker that is parked now.
     pub(super) fn wake_all(&self) {
-        let count = |state: IdleState, kind| (state.0 / IdleState::one_of(kind)) & IdleState::FIELD;
-        let before = self.update(|now| {
-            let parked = count(now, ParkKind::Watch) + count(now, ParkKind::Sleep);
-            Some((now.0 & (IdleState::FIELD | IdleState::HAS_WATCHER)) + parked)
-        });
-        for kind in [ParkKind::Watch, ParkKind::Sleep] {
-            (0..count(before, kind)).for_each(|_| self.leave_permit(kind));
-        }
-    }
-}
-
-/// Lets a model park workers that have no threads of their own.
-#[cfg(tourbillon_loom)]
-pub mod model {
-    use super::*;
-
-    /// The real counts and permits.
-    pub struct Workers(Idle);
-
-    /// A worker that is counted as parked.
-    pub struct Parked(ParkKind);
-
-    impl Default for Workers {
-        fn default() -> Self {
-            Self(Idle::new(Futex::untimed()))
-        }
-    }
-
-    impl Workers {
-        /// Adds a worker, which finds no task.
-        pub fn park(&self) -> Parked {
-            self.0.start_searching();
-            Parked(self.0.park())
-        }
-
-        /// Waits with no limit.
-        pub fn sleep(&self, worker: Parked) {
-            self.0.wait(worker.0, None);
-        }
-
-        /// Waits as a worker does that has found a reason not to sleep.
-        pub fn stay_awake(&self, worker: Parked) {
-            self.0.wait(worker.0, Some(sync::now()));
-        }
-
-        /// Parks this thread until it is woken, or for `keep_alive`, and has it find a task.
-        pub fn sleep_for(&self, keep_alive: std::time::Duration) {
-            self.0.wait(self.park().0, Some(sync::now() + keep_alive));
-            self.0.stop_searching();
-        }
-
-        /// Wakes a worker that is not the watcher, if the counts show one.
-        pub fn wake_a_sleeper(&self) {
-            self.0.wake(ParkKind::Sleep);
-        }
-
-        /// Wakes every worker that is parked now.
-        pub fn wake_all(&self) {
-            self.0.wake_all();
-        }
-
-        /// Whether exactly one worker is counted as searching.
-        pub fn is_only_searcher(&self) -> bool {
-            self.0.searchers() == 1
+        self.take_watcher().inspect(|&watcher| self.wake(watcher));
+        for (word, bits) in self.sleepers.iter().enumerate() {
+            let bits = bits.swap(0, Relaxed);
+            let sleepers = (0..64).filter(|bit| bits & 1 << bit != 0);
+            sleepers.for_each(|bit| self.wake(word * 64 + bit));
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::{Arc, mpsc};
-    use std::thread;
-    use std::time::Duration;
-
     use super::*;
 
-    /// Parks one watcher and two sleepers.
-    fn three_parked() -> Idle {
-        let idle = Idle::new(Futex::timed());
-        assert!(idle.is_empty() && !idle.is_watching());
-        for _ in 0..3 {
-            idle.start_searching();
-            idle.park();
+    /// Worker 5 is the watcher, and 70, 3 and 64 are sleepers.
+    fn four_parked() -> Idle {
+        let idle = Idle::new();
+        assert!(idle.is_empty() && idle.watched().is_none());
+        for worker in [5, 70, 3, 64] {
+            idle.join();
+            assert_eq!(
+                idle.park(worker, Nanos::new(9)) == ParkKind::Watch,
+                worker == 5
+            );
         }
-        assert!(!idle.is_empty() && idle.is_watching());
+        assert!(!idle.is_empty() && idle.watched() == Some(Nanos::new(9)));
         idle
     }
 
-    fn permits(idle: &Idle) -> [u32; 2] {
-        [ParkKind::Watch, ParkKind::Sleep].map(|kind| idle.permits(kind).word.load(Relaxed))
-    }
-
+    /// A wait with no limit returns only for a worker that has been woken.
     #[test]
-    fn a_push_wakes_nobody_beside_a_searcher_and_the_watcher_last() {
-        let idle = three_parked();
-        for expected in [[0, 1], [0, 2], [1, 2]] {
+    fn a_push_wakes_nobody_beside_a_searcher_the_lowest_sleeper_first_and_the_watcher_last() {
+        use ParkKind::*;
+        let idle = four_parked();
+        for (worker, kind) in [(3, Sleep), (64, Sleep), (70, Sleep), (5, Watch)] {
             assert!(idle.wake_one() == Help::Coming && idle.wake_one() == Help::Coming);
-            assert_eq!(permits(&idle), expected);
-            if expected[0] == 1 {
-                idle.wait(ParkKind::Watch, None);
-            }
-            idle.stop_searching();
+            idle.wait(worker, kind, None);
+            assert_eq!(idle.searchers(), 1);
+            idle.leave();
         }
-        assert!(idle.wake_one() == Help::AllBusy);
+        assert!(idle.is_empty() && idle.wake_one() == Help::None);
     }
 
     #[test]
-    fn each_worker_that_is_woken_gets_one_permit_and_counts_as_searching() {
-        let idle = three_parked();
-        (0..2).for_each(|_| idle.wake(ParkKind::Watch));
-        assert_eq!(permits(&idle), [1, 0]);
-        idle.wait(ParkKind::Watch, None);
+    fn the_watcher_is_woken_only_for_an_earlier_time() {
+        let idle = four_parked();
+        assert!(idle.watch_for(Nanos::new(9)) == Help::Coming && idle.searchers() == 0);
+        assert!(idle.watch_for(Nanos::new(8)) == Help::Coming && idle.searchers() == 1);
+        idle.wait(5, ParkKind::Watch, None);
+        idle.leave();
+        assert!(idle.watch_for(Nanos::new(8)) == Help::None);
+    }
+
+    #[test]
+    fn a_worker_counts_as_searching_once_whether_it_is_woken_or_times_out() {
+        let idle = four_parked();
+        idle.wait(64, ParkKind::Sleep, Some(Instant::now()));
         idle.wake_all();
-        assert_eq!(permits(&idle), [0, 2]);
-        (0..3).for_each(|_| idle.stop_searching());
-        assert!(idle.is_empty());
-    }
-
-    #[test]
-    fn no_worker_can_take_the_permit_of_a_watcher_that_has_yet_to_wake() {
-        let idle = three_parked();
-        idle.wake(ParkKind::Watch);
-        idle.start_searching();
-        assert!(idle.park() == ParkKind::Sleep && !idle.is_watching());
-        idle.wait(ParkKind::Watch, None);
-        assert!(idle.park() == ParkKind::Watch);
-    }
-
-    #[test]
-    fn a_worker_that_does_not_mean_to_sleep_leaves_the_permits_alone() {
-        let idle = three_parked();
-        idle.wake_all();
-        idle.start_searching();
-        idle.wait(idle.park(), Some(Instant::now()));
-        assert_eq!(permits(&idle), [1, 2]);
-    }
-
-    #[test]
-    fn a_worker_whose_permit_goes_to_another_keeps_its_limit() {
-        let idle = Arc::new(Idle::new(Futex::timed()));
-        (0..2).for_each(|_| idle.start_searching());
-        let (_watcher, kind) = (idle.park(), idle.park());
-        // The first half of a wake-up. A second worker will park and take the permit.
-        idle.update(|now| now.unparking(kind));
-
-        let (waiter, (done, returned)) = (idle.clone(), mpsc::channel());
-        thread::spawn(move || {
-            waiter.wait(kind, Some(Instant::now()));
-            done.send(())
-        });
-        assert!(returned.recv_timeout(Duration::from_millis(50)).is_err());
-        idle.start_searching();
-        assert!(idle.park() == kind);
-        assert!(returned.recv_timeout(Duration::from_secs(30)).is_ok());
+        idle.wait(3, ParkKind::Sleep, Some(Instant::now()));
+        assert_eq!(idle.searchers(), 4);
     }
 }

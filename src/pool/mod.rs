@@ -1,16 +1,20 @@
 //! A `Scheduler`'s threads.
 //!
-//! One idle worker, the *watcher*, sleeps until the next deadline, polls the wheel and runs what is
-//! due, so a timer costs one wake-up. The timer thread is the backstop for when that worker is busy.
-//! It publishes its *alarm*, the time at which it will wake by itself, and may set that far off while
-//! there is a watcher. So a worker that is about to run a user's code first checks the alarm:
+//! One idle worker, the *watcher*, sleeps until the next poll, polls the wheel and runs what is due, so
+//! a timer costs one wake-up. While no worker watches, the timer thread keeps the deadlines. It
+//! publishes its *alarm*, the time at which it will wake by itself.
+//!
+//! The next poll must always be *covered*: some thread that is not in a user's code will be awake for
+//! it. Three things can uncover it, and whoever does one of them calls [`Pool::cover`]:
 //!
 //! ```text
-//!     worker:        stop watching      fence    if the alarm is too late for the next poll: unpark
-//!     timer thread:  store the alarm    fence    if the watcher has gone: choose another alarm
+//!     an inserter:       makes the poll earlier            fence    cover
+//!     a worker:          stops searching or watching       fence    cover
+//!     the timer thread:  sets its alarm to "away"          fence    cover
 //! ```
 //!
-//! One of the fences comes first, so no deadline is left to a thread that will not wake for it.
+//! A thread that goes to sleep publishes when it will wake, fences, and reads the next poll again. The
+//! last of all these fences sees what the other threads wrote, so no poll is left to a sleeper.
 
 mod idle;
 mod registry;
@@ -25,23 +29,26 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-#[cfg(tourbillon_loom)]
-pub use self::idle::model as idle_model;
 use self::idle::{Help, Idle};
 use self::registry::Registry;
 pub(crate) use self::registry::check_workers;
 pub use self::spec::ThreadSpec;
-use crate::clock::Nanos;
-use crate::engine::{Engine, Hook, Host, Priority};
+use crate::clock::{AtomicNanos, Nanos};
+use crate::engine::{Engine, Host};
 use crate::error::{ConfigError, RejectReason};
+use crate::observe::Hook;
+use crate::queue::{LaneId, Priority};
 use crate::util::platform::Inherited;
-use crate::util::sync::{
-    Arc, AtomicU64, AtomicUsize, Futex, JoinHandle, Mutex, Parker, fence, scaled,
-};
+use crate::util::sync::{Arc, AtomicUsize, JoinHandle, Mutex, Parker, fence, scaled};
 
 /// How long after a deadline the timer thread steps in. It is above the time that a worker takes to
 /// wake. A slow task on the watcher delays the next by this and a wake-up.
 const GRACE: Duration = Duration::from_nanos(scaled(200_000, 1) as u64);
+
+/// The alarm of a timer thread that is about to plan its sleep.
+const AWAKE: Nanos = Nanos::ZERO;
+/// The alarm of a timer thread that has yet to start, or is in a user's code.
+const AWAY: Nanos = Nanos::UNARMED;
 
 pub(crate) type Factory = dyn Fn(ThreadSpec) -> io::Result<JoinHandle<()>> + Send + Sync;
 
@@ -67,10 +74,8 @@ pub(crate) struct Pool {
     idle: Idle,
     /// The idle workers among those that are reserved for `High` tasks.
     reserved: Idle,
-    /// When the watcher will wake by itself.
-    watched: CachePadded<AtomicU64>,
-    /// When the timer thread will. It is zero while that thread is awake.
-    alarm: CachePadded<AtomicU64>,
+    /// When the timer thread will wake by itself.
+    alarm: CachePadded<AtomicNanos>,
     timer_thread: CachePadded<Parker>,
     registry: Mutex<Registry>,
 }
@@ -82,13 +87,9 @@ impl Pool {
             inherited: Inherited::of_this_thread(),
             live: AtomicUsize::new(0),
             target: AtomicUsize::new(settings.workers),
-            idle: Idle::new(match settings.keep_alive {
-                Some(_) => Futex::timed(),
-                None => Futex::untimed(),
-            }),
-            reserved: Idle::new(Futex::untimed()),
-            watched: CachePadded::default(),
-            alarm: CachePadded::default(),
+            idle: Idle::new(),
+            reserved: Idle::new(),
+            alarm: AtomicNanos::new(AWAY).into(),
             timer_thread: CachePadded::default(),
             registry: Mutex::default(),
             settings,
@@ -119,66 +120,55 @@ impl Pool {
         self.timer_thread.unpark();
     }
 
-    /// Finds a worker for a queued task. The caller has fenced since that was pushed.
+    /// Finds a thread for the work in a lane. The caller has fenced since that was pushed.
     #[inline]
-    fn call_worker(&self, priority: Priority) {
-        if priority == Priority::High && self.reserved.wake_one() == Help::Coming {
+    fn call_worker(&self, lane: LaneId) {
+        if lane == LaneId::Tasks(Priority::High) && self.reserved.wake_one() == Help::Coming {
             return;
         }
-        if self.idle.wake_one() == Help::AllBusy && self.is_short() {
+        // The timer thread can wake async timers itself, and start a worker for tasks.
+        if self.idle.wake_one() == Help::None && (lane == LaneId::Wakers || self.is_short()) {
             self.timer_thread.unpark();
         }
     }
 
-    /// Leaves the queue and the next deadline to other threads, because this one is about to be busy.
+    /// Leaves the queue and the next poll to other threads, because this one is about to be busy.
     fn hand_over(&self, engine: &Engine) {
-        // With the fence in `Engine::announce`, and with itself: see the `idle` module. With the
-        // timer thread's: see this one.
+        // With the fence in `Engine::announce`, and with itself: see this module and `idle`.
         fence(SeqCst);
-        for priority in Priority::DESCENDING {
-            if engine.queue.has_task(priority) {
-                self.call_worker(priority);
-            }
-        }
-        self.check_alarm(engine);
+        (engine.lanes_with_work()).for_each(|lane| self.call_worker(lane));
+        self.cover(engine);
     }
 
-    /// Unparks the timer thread if no thread would wake in time for the next poll.
-    #[inline]
-    fn check_alarm(&self, engine: &Engine) {
-        let next_poll = engine.timers.next_poll();
-        // SeqCst, with the timer thread's fence: this worker may have just made the poll earlier.
-        if self.alarm.load(SeqCst) > next_poll.after(GRACE).0
-            && self.watch_of(next_poll) != Watch::InTime
-        {
-            self.timer_thread.unpark();
+    /// Wakes a thread if none would be awake for the next poll. The caller has just fenced.
+    fn cover(&self, engine: &Engine) {
+        let next_poll = engine.next_poll();
+        let wake_at = next_poll.before(self.settings.spin);
+        if next_poll.is_never() || self.idle.watch_for(wake_at) == Help::Coming {
+            return;
+        }
+        match self.alarm.load(Relaxed) {
+            // The sleeper that this wakes parks again as the watcher.
+            AWAY => _ = self.idle.wake_one(),
+            alarm if alarm > next_poll.after(GRACE) => self.timer_thread.unpark(),
+            _ => {}
         }
     }
-
-    fn watch_of(&self, next_poll: Nanos) -> Watch {
-        match self.idle.is_watching() {
-            false => Watch::None,
-            true if self.watched.load(Relaxed) > next_poll.0 => Watch::TooLate,
-            true => Watch::InTime,
-        }
-    }
-}
-
-/// Whether a worker will wake for the next poll.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Watch {
-    InTime,
-    TooLate,
-    None,
 }
 
 impl Host for Arc<Pool> {
     #[inline]
-    fn task_queued(&self, _: &Engine, priority: Priority) {
-        self.call_worker(priority);
+    fn work_queued(&self, _: &Engine, lane: LaneId) {
+        self.call_worker(lane);
     }
 
-    fn wake(&self, _: &Engine) {
+    fn wake(&self, engine: &Engine) {
+        // With the fence of a thread that goes to sleep or to work: see the module's protocol.
+        fence(SeqCst);
+        self.cover(engine);
+    }
+
+    fn wake_timer_thread(&self) {
         self.timer_thread.unpark();
     }
 

@@ -6,8 +6,9 @@ use std::{io, mem};
 
 use super::Pool;
 use super::spec::{Job, ThreadSpec};
-use crate::engine::{Engine, Phase, Role, enter};
+use crate::engine::Engine;
 use crate::error::{ConfigError, MAX_WORKERS};
+use crate::scope::Phase;
 use crate::util::sync::{self, Arc, JoinHandle, lock};
 use crate::util::unwind::{Payload, contain};
 
@@ -40,7 +41,7 @@ impl Pool {
     pub(crate) fn start(this: &Arc<Self>, engine: &Arc<Engine>) -> Result<(), ConfigError> {
         Self::spawn(this, engine, Job::Timer).map_err(ConfigError::Spawn)?;
         for index in 0..this.settings.reserved_workers {
-            let job = Job::Reserved(MAX_WORKERS + index);
+            let job = Job::Reserved(index);
             Self::spawn(this, engine, job).map_err(ConfigError::Spawn)?;
         }
         Self::fill(this, engine)?;
@@ -112,8 +113,9 @@ impl Pool {
         if !self.factory.is_set() {
             return sync::spawn(spec.builder(), || spec.run()).map(Some);
         }
-        let call = || self.factory.with(|factory| factory(spec));
-        match enter(engine, Role::Callback, call).transpose() {
+        let mut started = None;
+        engine.callback(|| started = self.factory.with(|factory| factory(spec)));
+        match started.transpose() {
             Ok(started) => started.transpose(),
             Err(payload) => {
                 let message = payload.message().unwrap_or("no message");

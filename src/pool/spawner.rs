@@ -11,77 +11,39 @@ use crate::util::sync::{Arc, lock};
 const RETRY_AFTER: Duration = Duration::from_millis(10);
 const RETRIES: u32 = 100;
 
-/// Whether a task is waiting for a worker that the pool could start.
-enum Demand {
-    None,
-    /// If another is needed, that worker will ask for it: when it takes a task, or fails to start.
-    WorkerStarting,
-    Fresh,
-    AfterFailure,
-}
-
-impl Demand {
-    fn on(engine: &Engine, pool: &Pool) -> Self {
-        if !pool.is_short() {
-            return Self::None;
-        }
-        // Under the lock, so that no worker goes from starting to searching between the looks.
-        let registry = lock(&pool.registry);
-        if registry.starting > 0 {
-            Self::WorkerStarting
-        } else if !pool.idle.is_empty() || !engine.queue.has_any_task() {
-            Self::None
-        } else if registry.is_failing {
-            Self::AfterFailure
-        } else {
-            Self::Fresh
-        }
-    }
-}
-
+/// The timer thread's record of its attempts.
+#[derive(Default)]
 pub(super) struct Spawner {
     failures: u32,
-    next_try: Nanos,
+    next_try: Option<Nanos>,
 }
 
 impl Spawner {
-    pub(super) fn new() -> Self {
-        Self {
-            failures: 0,
-            next_try: Nanos::ZERO,
+    /// Starts a worker if a task is waiting for one. Returns when to look again, if at all.
+    pub(super) fn meet_demand(&mut self, engine: &Arc<Engine>, pool: &Arc<Pool>) -> Option<Nanos> {
+        // Under the lock, so that no worker goes from starting to searching between the looks. One that
+        // is starting will ask for the next: when it takes a task, or fails to start.
+        let registry = pool.is_short().then(|| lock(&pool.registry));
+        let registry = registry.filter(|registry| registry.starting == 0)?;
+        let is_wanted = pool.idle.is_empty() && engine.needs_worker();
+        if !is_wanted || !registry.is_failing {
+            *self = Self::default();
         }
-    }
-
-    /// Starts a worker if a task is waiting for one. Returns when to look again.
-    pub(super) fn meet_demand(
-        &mut self,
-        engine: &Arc<Engine>,
-        pool: &Arc<Pool>,
-        now: Nanos,
-    ) -> Nanos {
-        match Demand::on(engine, pool) {
-            Demand::WorkerStarting => {}
-            Demand::None => self.failures = 0,
-            Demand::Fresh => {
-                self.failures = 0;
-                self.spawn(engine, pool, now);
-            }
-            Demand::AfterFailure if now < self.next_try => return self.next_try,
-            Demand::AfterFailure if self.failures >= RETRIES && pool.live() == 0 => {
-                self.failures = 0;
-                engine.abandon_queue();
-            }
-            Demand::AfterFailure => {
-                self.failures = self.failures.saturating_add(1);
-                self.spawn(engine, pool, now);
-            }
+        drop(registry);
+        let now = engine.clock().now();
+        if !is_wanted || self.next_try > Some(now) {
+            return self.next_try;
         }
-        Nanos::NEVER
-    }
-
-    fn spawn(&mut self, engine: &Arc<Engine>, pool: &Arc<Pool>, now: Nanos) {
-        self.next_try = now.after(RETRY_AFTER);
-        // A failed spawn drops its guard, which records the failure and unparks this thread to retry.
-        Pool::try_start_worker(pool, engine);
+        pool.go_away(engine);
+        if self.failures >= RETRIES && pool.live() == 0 {
+            self.failures = 0;
+            engine.abandon_queue();
+        } else {
+            self.failures = self.failures.saturating_add(1);
+            self.next_try = Some(now.after(RETRY_AFTER));
+            // A failed spawn drops its guard, which records the failure and unparks this thread.
+            Pool::try_start_worker(pool, engine);
+        }
+        None
     }
 }

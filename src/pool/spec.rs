@@ -6,6 +6,7 @@ use std::{fmt, thread};
 use super::worker::{self, Class};
 use super::{Pool, timer_thread};
 use crate::engine::{Engine, Role, enter};
+use crate::error::MAX_WORKERS;
 use crate::util::platform;
 use crate::util::sync::{Arc, lock};
 
@@ -60,8 +61,9 @@ impl ThreadSpec {
         let (engine, pool) = (guard.engine.clone(), guard.pool.clone());
         let work = || match guard.job {
             Job::Timer => timer_thread::run(&engine, &pool),
-            Job::Reserved(_) => worker::run(&engine, &pool, Class::Reserved, &mut guard),
-            _ => worker::run(&engine, &pool, Class::Ordinary, &mut guard),
+            Job::Reserved(index) => worker::run(&engine, &pool, Class::Reserved, index, &mut guard),
+            Job::Starting(index) => worker::run(&engine, &pool, Class::Ordinary, index, &mut guard),
+            Job::Working(_) | Job::None => unreachable!("only this call begins a job"),
         };
         platform::with_sharp_timed_waits(|| enter(&engine, Role::Host, work));
     }
@@ -93,7 +95,8 @@ pub(super) enum Job {
 impl Job {
     fn worker_index(self) -> Option<usize> {
         match self {
-            Self::Starting(index) | Self::Working(index) | Self::Reserved(index) => Some(index),
+            Self::Starting(index) | Self::Working(index) => Some(index),
+            Self::Reserved(index) => Some(MAX_WORKERS + index),
             Self::Timer | Self::None => None,
         }
     }

@@ -1,14 +1,16 @@
-//! The timer thread: it polls the wheel when no worker has, starts workers on demand, and reports
-//! stalls. See [`super`] for how it shares the deadlines with the workers.
+//! The timer thread: it polls the wheel and wakes async timers when no worker does, starts workers on
+//! demand, and reports stalls. See [`super`] for how it shares the deadlines with the workers.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::idle::ParkKind;
 use super::spawner::Spawner;
-use super::{GRACE, Pool, Watch};
+use super::{AWAKE, AWAY, GRACE, Pool};
 use crate::clock::Nanos;
-use crate::engine::{Engine, Phase, Slice};
+use crate::engine::{Engine, Runner, RunnerKind, Step, Wanted};
+use crate::queue::LaneId;
+use crate::scope::Phase;
 use crate::util::sync::{Arc, fence};
+use crate::wheel::{Locking, Slice};
 
 struct Plan {
     /// From this time on, this thread polls.
@@ -18,54 +20,78 @@ struct Plan {
 
 impl Plan {
     fn new(engine: &Engine, pool: &Pool, now: Nanos) -> Self {
-        let next_poll = engine.timers.next_poll();
+        let next_poll = engine.next_poll();
         let poll_at = next_poll.after(GRACE);
-        let alarm = match pool.watch_of(next_poll) {
-            // The watcher keeps this deadline, and a worker will ask if the one after comes sooner
-            // than guessed. Where deadlines are dense it would have to ask each time.
-            Watch::InTime if next_poll > now.after(GRACE) => {
-                engine.timers.following_poll(next_poll).after(GRACE)
-            }
-            Watch::TooLate => {
-                pool.idle.wake(ParkKind::Watch);
-                poll_at
+        let alarm = match pool.idle.watched() {
+            // A parked worker will wake for `next_poll`, so sleep until our estimate of the poll after
+            // it. If the estimate is too late, `Pool::cover` unparks us.
+            Some(_) if next_poll > now.after(GRACE) => {
+                engine.following_poll(next_poll).after(GRACE)
             }
             // Every worker is busy, so there is none to wait for.
-            Watch::None if pool.idle.is_empty() => {
+            None if pool.idle.is_empty() => {
                 return Self {
                     poll_at: next_poll,
                     alarm: next_poll.before(pool.settings.spin),
                 };
             }
-            Watch::InTime | Watch::None => poll_at,
+            Some(_) | None => poll_at,
         };
         Self { poll_at, alarm }
     }
 }
 
 pub(super) fn run(engine: &Arc<Engine>, pool: &Arc<Pool>) {
-    let mut spawner = Spawner::new();
+    let (mut spawner, mut runner) = (
+        Spawner::default(),
+        engine.register_runner(RunnerKind::Worker),
+    );
     while engine.phase() != Phase::Terminated {
-        let now = engine.clock.now();
-        let other_work = (spawner.meet_demand(engine, pool, now)).min(engine.report_stalls(now));
-        let plan = Plan::new(engine, pool, now);
+        pool.alarm.store(AWAKE, Relaxed);
+        let now = engine.clock().now();
+        let next_spawn = spawner.meet_demand(engine, pool).unwrap_or(Nanos::NEVER);
+        let next_look = engine.report_stalls(now, || pool.go_away(engine));
+        let mut plan = Plan::new(engine, pool, now);
         if plan.poll_at <= now {
-            let mut poller = engine.timers.lock();
-            engine.release_due(&mut poller, now, Slice::LARGE);
-            // This thread reads the new time itself.
-            let _ = poller.finish(now);
-            pool.hand_over(engine);
-            engine.wake_sleeps();
+            match engine.poll(now, Slice::LARGE, Locking::GiveUp) {
+                Some(_) => pool.hand_over(engine),
+                // If the thread that is polling has been preempted, it may not be back for a while.
+                None => plan.alarm = now.after(GRACE),
+            }
+        }
+        if engine.has_work(LaneId::Wakers) {
+            wake_sleeps(engine, pool, &mut runner, now);
         } else if plan.alarm <= now {
             std::hint::spin_loop();
         } else {
-            pool.alarm.store(plan.alarm.0, Relaxed);
-            // With the fence in `hand_over`: that worker finds this alarm, or this finds it gone.
+            pool.alarm.store(plan.alarm, Relaxed);
+            // With the fences before `Pool::cover`: that thread finds this alarm, or this finds why it
+            // is too late.
             fence(SeqCst);
-            if Plan::new(engine, pool, now).alarm >= plan.alarm {
-                (pool.timer_thread).park(engine.clock.wait_limit(plan.alarm.min(other_work)));
+            if plan.poll_at <= now || Plan::new(engine, pool, now).alarm >= plan.alarm {
+                let until = plan.alarm.min(next_spawn).min(next_look);
+                pool.timer_thread.park(engine.clock().wait_limit(until));
             }
-            pool.alarm.store(0, Relaxed);
+        }
+    }
+    engine.unregister_runner(runner);
+}
+
+/// Wakes async timers for a short while, since the thread has other duties.
+fn wake_sleeps(engine: &Engine, pool: &Pool, runner: &mut Runner, mut now: Nanos) {
+    let end = now.after(GRACE);
+    let mut step = |now| engine.step(runner, now, Wanted::AllWakers, || pool.go_away(engine));
+    while now <= end && !matches!(step(now), Step::Idle) {
+        now = engine.clock().now();
+    }
+}
+
+impl Pool {
+    /// Called on the timer thread before it runs a user's code, which may take any time.
+    pub(super) fn go_away(&self, engine: &Engine) {
+        if self.alarm.load(Relaxed) != AWAY {
+            self.alarm.store(AWAY, Relaxed);
+            self.hand_over(engine);
         }
     }
 }

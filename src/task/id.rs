@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::fmt;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{self, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::util::sync::{self, thread_local};
+use crate::util::sync::thread_local;
 
 /// A thread takes this many ids at a time, so that the shared count is seldom written.
 const BLOCK: u64 = 1 << 12;
@@ -31,20 +31,16 @@ impl TaskId {
             Self(id)
         })
     }
-}
 
-/// A [`TaskId`] that one thread stores and others load.
-#[derive(Default)]
-pub(crate) struct AtomicTaskId(sync::AtomicU64);
-
-impl AtomicTaskId {
-    pub(crate) fn load(&self, order: Ordering) -> TaskId {
-        TaskId(self.0.load(order))
+    /// The id that [`Self::get`] gave this number for.
+    #[inline]
+    pub(crate) fn of(number: u64) -> Self {
+        Self(number)
     }
 
     #[inline]
-    pub(crate) fn store(&self, id: TaskId, order: Ordering) {
-        self.0.store(id.0, order);
+    pub(crate) fn get(self) -> u64 {
+        self.0
     }
 }
 

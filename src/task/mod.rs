@@ -15,8 +15,9 @@
 //! 3. **The result** stays in the body. The runner gives up its guard by setting `OUTPUT`, and the
 //!    [`RawJoinHandle`] gives up its interest by clearing `JOIN_INTEREST`. While both bits are set
 //!    the body is the handle's. Otherwise whichever of the two came second drops the result.
-//! 4. **The entry** is the right to put the task in a cell of the wheel or in the run queue. Each
-//!    task has one [`Entry`], so it is never in two places.
+//! 4. **The entry** is the right to make the task wait, in a cell of the wheel or in the workers'
+//!    queue. Each task has one [`Entry`], so it never waits in two places. In the queue the entry
+//!    takes the form of a [`Ticket`] in the task's header, which any thread can take back.
 //! 5. **The owner and the trailer** share one word. The trailer is installed at most once, takes
 //!    over the pointer to the owner, and is freed with the task.
 //! 6. **Free memory** belongs to one thread's cache, one batch in the depot or one reserve, and
@@ -25,6 +26,7 @@
 mod cache;
 mod id;
 mod job;
+mod kind;
 mod raw;
 mod reserve;
 mod stage;
@@ -34,23 +36,18 @@ mod waiters;
 
 #[cfg(tourbillon_loom)]
 pub use cache::model as cache_model;
-pub(crate) use id::AtomicTaskId;
 pub use id::TaskId;
-pub(crate) use job::{Called, Job, Once, Periodic, SelfArming, TimerJob, UnstartedFn, WakerJob};
+pub(crate) use job::{Job, Once, Periodic, TimerJob, UnstartedFn, WakerJob};
+pub(crate) use kind::{AtShutdown, Kind};
 pub(crate) use raw::{Entry, Header, Metadata, RawJoinHandle, RunGuard, TaskRef};
 pub(crate) use reserve::BlockPool;
 pub(crate) use state::{AfterCancel, AfterMove, AfterStart, Ending, Replace, Stop};
 pub(crate) use waiters::{Sleeper, WaiterKey, Waiters};
 
-use crate::util::sync::Arc;
-
 /// What a task keeps alive, and reaches its scheduler through.
 pub(crate) trait Owner: Send + Sync + Sized + 'static {
     /// The memory that was set aside for this owner's tasks.
     fn reserve(&self) -> Option<&BlockPool>;
-
-    /// Takes back the reference that a task held.
-    fn release(this: Arc<Self>);
 }
 
 /// Where a task is in its life.
@@ -69,41 +66,36 @@ pub enum TaskStatus {
     Panicked,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Once,
-    Periodic,
-    /// A `Timer`: a task that comes back unarmed after each run.
-    Timer,
-    /// An async timer, whose closure is a waker. It needs no worker.
-    Waker,
-}
-
-impl Kind {
-    /// Whether a run may be followed by another.
-    #[inline]
-    pub(crate) fn recurs(self) -> bool {
-        matches!(self, Self::Periodic | Self::Timer)
-    }
-}
-
-/// Where a task's entry was last put. A cell's location is a hint: whoever follows it checks what
-/// is there. `ADOPTED` is exact, since a count of references rests on it.
+/// Where a task's entry was last put: a cell, which is only a hint, or a [`Ticket`], which is exact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Location(pub(crate) u32);
 
 impl Location {
-    // The wheel gives meaning to all other values, and finds no cell at these.
-    pub(crate) const NOWHERE: Self = Self(u32::MAX);
-    /// In the run queue, and counted in `Metrics::queued`.
-    pub(crate) const QUEUED: Self = Self(u32::MAX - 1);
-    /// In the run queue, but cancelled or moved later since, and so not counted.
-    pub(crate) const QUEUED_STALE: Self = Self(u32::MAX - 2);
-    /// The entry is spent, and the join handle holds its reference.
-    const ADOPTED: Self = Self(u32::MAX - 3);
+    /// The wheel gives meaning to the values below this, and those above it are tickets.
+    pub(crate) const NOWHERE: Self = Self(u32::MAX >> 1);
 
     #[inline]
-    pub(crate) fn is_queued(self) -> bool {
-        self == Self::QUEUED || self == Self::QUEUED_STALE
+    fn ticket(self) -> Option<Ticket> {
+        (self.0 > Self::NOWHERE.0).then_some(Ticket(self.0))
+    }
+}
+
+/// Names one stay of a task in the workers' queue, and the lane that it is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Ticket(u32);
+
+impl Ticket {
+    const LANE_BITS: u32 = 4;
+
+    /// Two tickets of one task are seldom equal. If they are, a sweep keeps one item too many.
+    #[inline]
+    pub(crate) fn new(lane: u8) -> Self {
+        let serial = (TaskId::next().get() as u32) << Self::LANE_BITS;
+        Self(!Location::NOWHERE.0 | serial | u32::from(lane))
+    }
+
+    #[inline]
+    pub(crate) fn lane(self) -> u8 {
+        (self.0 % (1 << Self::LANE_BITS)) as u8
     }
 }

@@ -3,23 +3,22 @@
 #![allow(unsafe_code)]
 
 use std::alloc::Layout;
-use std::any::Any;
+use std::cmp::Ordering;
 use std::marker::PhantomData;
 use std::mem::{self, ManuallyDrop};
 use std::ops::Deref;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::{self, NonNull};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::job::{Body, Called, Job};
+use super::job::{Job, UnstartedFn};
 use super::stage::{Holds, Stage, Storage};
 use super::state::{AfterCancel, AfterStart, Dropper, Ending, Refs, State, Stop};
 use super::trailer::{OwnerCell, Trailer};
-use super::{Kind, Location, Owner, TaskId, cache};
+use super::{Kind, Location, Owner, TaskId, Ticket, cache};
 use crate::clock::Nanos;
-use crate::repeat::Run;
+use crate::repeat::{Plan, RunContext};
 use crate::util::meter;
-use crate::util::set::Address;
 use crate::util::shard::Shard;
 use crate::util::sync::{Arc, AtomicU32, Canary, UnsafeCell};
 use crate::util::unwind::contain;
@@ -42,18 +41,64 @@ struct Task<O: 'static, J: Job> {
     body: UnsafeCell<Storage<J>>,
 }
 
-type Visitor<'a> = &'a mut dyn FnMut(&mut dyn Body);
+/// A task's body, and what is in it. Whoever makes one has the body, by rule 2 or rule 3.
+struct Body<'a, O: 'static> {
+    header: NonNull<Header<O>>,
+    holds: &'a mut Holds,
+}
 
-/// The alignment leaves seven bits of its address for a [`TaggedVtable`].
+impl<O: Owner> Body<'_, O> {
+    /// # Safety
+    ///
+    /// The task was made for a `J`.
+    #[inline(always)]
+    unsafe fn with<J: Job, R>(self, f: impl FnOnce(&mut Stage<'_, J>, TaskId) -> R) -> R {
+        // SAFETY: rule 1, and the caller's word for the type.
+        let task = unsafe { self.header.cast::<Task<O, J>>().as_ref() };
+        task.body.with_mut(move |storage| {
+            // SAFETY: rule 2 or 3, by which this `Body` was made.
+            let stage = &mut unsafe { Stage::new(&mut *storage, self.holds) };
+            f(stage, task.header.id)
+        })
+    }
+}
+
+type PlanUser<'a> = &'a mut dyn FnMut(&mut Plan);
+
+/// Each function is for the tasks that have this vtable, and for no other. The alignment leaves
+/// seven bits of its address for a [`TaggedVtable`].
 #[repr(align(128))]
 struct Vtable<O: 'static> {
     kind: Kind,
     has_destructor: bool,
-    visit: unsafe fn(NonNull<Header<O>>, &mut Holds, Visitor<'_>),
-    /// Every run and every cancel needs these two, so they spare the further indirect calls of `visit`.
-    call: unsafe fn(NonNull<Header<O>>, &mut Holds, Run) -> Called,
-    clear: unsafe fn(NonNull<Header<O>>, &mut Holds),
+    call: unsafe fn(Body<'_, O>, &mut RunContext),
+    with_plan: unsafe fn(Body<'_, O>, PlanUser<'_>),
+    take_unstarted: unsafe fn(Body<'_, O>) -> Option<UnstartedFn>,
+    /// Moves the result to an `Option` of its type.
+    take_output: unsafe fn(Body<'_, O>, *mut ()),
+    clear: unsafe fn(Body<'_, O>),
     free: unsafe fn(NonNull<Header<O>>),
+}
+
+impl<O: Owner> Vtable<O> {
+    const fn of<J: Job>() -> Self {
+        // SAFETY: rule 1: these are called only with tasks that were made for a `J`, and
+        // `take_output` only with a pointer to an `Option<J::Output>`.
+        unsafe {
+            Self {
+                kind: J::KIND,
+                has_destructor: mem::needs_drop::<J>(),
+                call: |body, context| body.with(|stage, id| J::call(stage, id, context)),
+                with_plan: |body, f| body.with(|stage, _| _ = stage.job().and_then(J::plan).map(f)),
+                take_unstarted: |body| body.with(J::take_unstarted),
+                take_output: |body, to| {
+                    body.with::<J, _>(|stage, _| *to.cast() = Some(stage.take_output()))
+                },
+                clear: |body| contain(|| body.with::<J, _>(|stage, _| stage.empty())),
+                free: free::<O, J>,
+            }
+        }
+    }
 }
 
 /// A `&'static Vtable`, and the shard that the task is charged to. A byte of its own for the shard
@@ -66,16 +111,7 @@ impl<O: Owner> TaggedVtable<O> {
     #[inline]
     fn new<J: Job>(shard: Option<Shard>) -> Self {
         const { assert!(Shard::COUNT <= Self::TAG) };
-        let vtable: &'static Vtable<O> = &const {
-            Vtable {
-                kind: J::KIND,
-                has_destructor: mem::needs_drop::<J>(),
-                visit: visit::<O, J>,
-                call: call::<O, J>,
-                clear: clear::<O, J>,
-                free: free::<O, J>,
-            }
-        };
+        let vtable: &'static Vtable<O> = &const { Vtable::of::<J>() };
         let tag = shard.map_or(0, |shard| shard.index() + 1);
         Self(ptr::from_ref(vtable).map_addr(|address| address | tag))
     }
@@ -94,58 +130,14 @@ impl<O: Owner> TaggedVtable<O> {
 
 /// # Safety
 ///
-/// `header` is a live task that was made for a `J`. Its body is the caller's, and holds `holds`.
-#[inline(always)]
-unsafe fn with_stage<O: Owner, J: Job, R>(
-    header: NonNull<Header<O>>,
-    holds: &mut Holds,
-    f: impl FnOnce(&mut Stage<'_, J>) -> R,
-) -> R {
-    // SAFETY: rule 1, and the caller's word for the type.
-    let body = unsafe { &(*header.cast::<Task<O, J>>().as_ptr()).body };
-    // SAFETY: rule 2 or 3, by the caller's word.
-    body.with_mut(|storage| f(&mut unsafe { Stage::new(&mut *storage, holds) }))
-}
-
-/// # Safety
-///
-/// As for [`with_stage`].
-unsafe fn visit<O: Owner, J: Job>(header: NonNull<Header<O>>, holds: &mut Holds, f: Visitor<'_>) {
-    // SAFETY: rule 2 or 3, by the caller's word.
-    unsafe { with_stage::<O, J, _>(header, holds, |stage| f(stage)) }
-}
-
-/// # Safety
-///
-/// As for [`with_stage`].
-unsafe fn call<O: Owner, J: Job>(
-    header: NonNull<Header<O>>,
-    holds: &mut Holds,
-    run: Run,
-) -> Called {
-    // SAFETY: rule 1: the task is live.
-    let id = unsafe { header.as_ref() }.id;
-    // SAFETY: rule 2, by the caller's word.
-    unsafe { with_stage(header, holds, |stage| J::call(stage, id, run)) }
-}
-
-/// # Safety
-///
-/// As for [`with_stage`].
-unsafe fn clear<O: Owner, J: Job>(header: NonNull<Header<O>>, holds: &mut Holds) {
-    // SAFETY: rule 2 or 3, by the caller's word.
-    contain(|| unsafe { with_stage::<O, J, _>(header, holds, |stage| stage.empty()) });
-}
-
-/// # Safety
-///
 /// `header` is a task that was made for a `J`, and has no references left.
 unsafe fn free<O: Owner, J: Job>(header: NonNull<Header<O>>) {
     // SAFETY: rule 1: the memory is still there, and is this thread's alone.
     let fields = unsafe { header.as_ref() };
     if mem::needs_drop::<J>() && fields.state.deadline().is_some() {
+        let holds = &mut Holds::Job;
         // SAFETY: rule 2: a task that is still `Pending` holds its closure.
-        unsafe { clear::<O, J>(header, &mut Holds::Job) };
+        unsafe { (fields.vtable.get().clear)(Body { header, holds }) };
     }
     // SAFETY: rule 5: the task is being freed.
     let owner = unsafe { fields.owner.take() };
@@ -157,9 +149,6 @@ unsafe fn free<O: Owner, J: Job>(header: NonNull<Header<O>>) {
         Some(reserve) if reserve.contains(memory) => unsafe { reserve.give_back(memory) },
         // SAFETY: rule 6: likewise, and for this layout.
         _ => unsafe { cache::deallocate(memory, Layout::new::<Task<O, J>>()) },
-    }
-    if let Some(owner) = owner {
-        O::release(owner);
     }
 }
 
@@ -215,6 +204,11 @@ impl<O: Owner> TaskRef<O> {
     }
 
     #[inline]
+    fn vtable(&self) -> &'static Vtable<O> {
+        self.header().vtable.get()
+    }
+
+    #[inline]
     pub(crate) fn state(&self) -> &State {
         meter::count(1);
         &self.header().state
@@ -226,14 +220,18 @@ impl<O: Owner> TaskRef<O> {
     }
 
     #[inline]
-    pub(crate) fn kind(&self) -> Kind {
-        self.header().vtable.get().kind
+    pub(crate) fn kind(&self) -> &'static Kind {
+        &self.vtable().kind
     }
 
     /// Whether dropping the job runs any code.
     #[inline]
     pub(crate) fn has_destructor(&self) -> bool {
-        self.header().vtable.get().has_destructor
+        self.vtable().has_destructor
+    }
+
+    pub(crate) fn has_join_handle(&self) -> bool {
+        self.header().refs.has_join_interest()
     }
 
     /// See [`Metadata::charged_to`].
@@ -267,15 +265,33 @@ impl<O: Owner> TaskRef<O> {
         std::hint::black_box((self.header().state.deadline(), self.location()));
     }
 
-    /// Marks a task in the run queue as stale or as fresh again. Returns whether this call did.
-    pub(crate) fn relabel_queued(&self, from: Location) -> bool {
-        let to = match from {
-            Location::QUEUED => Location::QUEUED_STALE,
-            Location::QUEUED_STALE => Location::QUEUED,
-            _ => return false,
-        };
-        let location = &self.header().location;
-        (location.compare_exchange(from.0, to.0, Relaxed, Relaxed)).is_ok()
+    /// The task's ticket, while its entry is in the workers' queue.
+    #[inline]
+    pub(crate) fn ticket(&self) -> Option<Ticket> {
+        // SeqCst: see `Entry::into_queued`.
+        Location(self.header().location.load(SeqCst)).ticket()
+    }
+
+    /// Lets the task run when a worker gets to the item that it is about to leave in the queue.
+    pub(crate) fn keep_old_place(&self) {
+        self.header().refs.set_old_place();
+    }
+
+    /// Whether a dead item of the task still stands for it. That is so for one item only.
+    pub(crate) fn take_old_place(&self) -> bool {
+        self.header().refs.take_old_place()
+    }
+
+    /// Takes the entry out of the workers' queue, if `ticket` is still the task's (rule 4).
+    #[inline]
+    pub(crate) fn redeem(self, ticket: Ticket) -> Result<Entry<O>, Self> {
+        let (Header { location, refs, .. }, nowhere) = (self.header(), Location::NOWHERE.0);
+        if refs.is_unique() && location.load(Relaxed) == ticket.0 {
+            location.store(nowhere, Relaxed);
+        } else if (location.compare_exchange(ticket.0, nowhere, Relaxed, Relaxed)).is_err() {
+            return Err(self);
+        }
+        Ok(Entry(self))
     }
 
     #[inline]
@@ -286,58 +302,47 @@ impl<O: Owner> TaskRef<O> {
     /// Starts a run if the task is due at `now`. One that was due before `expiry` is cancelled.
     #[inline]
     pub(crate) fn start(&self, now: Nanos, expiry: Nanos) -> AfterStart<RunGuard<'_, O>> {
-        match self.state().start(now, expiry) {
-            AfterStart::Run((), deadline) => AfterStart::Run(RunGuard::new(self), deadline),
-            AfterStart::Expired(()) => AfterStart::Expired(RunGuard::new(self)),
-            AfterStart::NotDue(deadline) => AfterStart::NotDue(deadline),
-            AfterStart::Cancelled => AfterStart::Cancelled,
-        }
+        self.state().start(now, expiry, || RunGuard::new(self))
     }
 
     #[inline]
     pub(crate) fn cancel(&self) -> AfterCancel<RunGuard<'_, O>> {
-        match self.state().cancel(self.kind()) {
-            AfterCancel::End((), deadline) => AfterCancel::End(RunGuard::new(self), deadline),
-            AfterCancel::LeaveToRunner => AfterCancel::LeaveToRunner,
-            AfterCancel::TooLate => AfterCancel::TooLate,
-        }
+        self.state().cancel(self.kind(), || RunGuard::new(self))
     }
 
     /// # Safety
     ///
-    /// The body is the caller's, by rule 2 or rule 3, and holds `holds`.
+    /// The body is the caller's, by rule 2 or rule 3, and `holds` says what is in it.
     #[inline]
-    unsafe fn with_body<R>(&self, holds: &mut Holds, f: impl FnOnce(&mut dyn Body) -> R) -> R {
-        let (mut f, mut result) = (Some(f), None);
-        let visit = self.header().vtable.get().visit;
-        // SAFETY: rule 1 keeps the task alive, the vtable is its own, and the caller has the body.
-        unsafe {
-            visit(self.0, holds, &mut |body| {
-                result = f.take().map(|f| f(body))
-            })
-        };
-        result.expect("the body is visited once")
-    }
-
-    /// # Safety
-    ///
-    /// The caller owns `count` references, this among them, and uses none of them again.
-    #[inline]
-    unsafe fn release(&self, count: u32) {
-        if self.header().refs.release(count) == Dropper::Caller {
-            let free = self.header().vtable.get().free;
-            // SAFETY: rule 1: these were the last references, and the vtable is this task's.
-            unsafe { free(self.0) }
-        }
+    unsafe fn body<'a>(&'a self, holds: &'a mut Holds) -> Body<'a, O> {
+        let header = self.0;
+        Body { header, holds }
     }
 }
 
-impl<O: Owner> Address for TaskRef<O> {
+/// References are ordered by address, which takes no look at the tasks.
+impl<O: Owner> Ord for TaskRef<O> {
     #[inline]
-    fn address(&self) -> usize {
-        self.0.addr().get()
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.cmp(&other.0)
     }
 }
+
+impl<O: Owner> PartialOrd for TaskRef<O> {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<O: Owner> PartialEq for TaskRef<O> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl<O: Owner> Eq for TaskRef<O> {}
 
 impl<O: Owner> Clone for TaskRef<O> {
     #[inline]
@@ -350,12 +355,14 @@ impl<O: Owner> Clone for TaskRef<O> {
 impl<O: Owner> Drop for TaskRef<O> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: rule 1: this is one reference, and it is not used again.
-        unsafe { self.release(1) }
+        if self.header().refs.release() == Dropper::Caller {
+            // SAFETY: rule 1: this was the last reference, and the vtable is the task's own.
+            unsafe { (self.vtable().free)(self.0) }
+        }
     }
 }
 
-/// The one reference to a task that may wait in the wheel or the run queue (rule 4).
+/// The one reference to a task that may wait in the wheel or the workers' queue (rule 4).
 pub(crate) struct Entry<O: Owner>(TaskRef<O>);
 
 impl<O: Owner> Entry<O> {
@@ -373,7 +380,7 @@ impl<O: Owner> Entry<O> {
     ) -> (Self, RawJoinHandle<O, J::Output>) {
         let task = TaskRef::new(job, metadata, Refs::joinable());
         let handle = RawJoinHandle {
-            task: ManuallyDrop::new(TaskRef(task.0)),
+            task: TaskRef(task.0),
             output: PhantomData,
         };
         (Self(task), handle)
@@ -381,25 +388,30 @@ impl<O: Owner> Entry<O> {
 
     #[inline]
     pub(crate) fn set_location(&self, location: Location) {
-        assert!(location != Location::ADOPTED);
         self.header().location.store(location.0, Relaxed);
     }
 
-    /// Clears the location, and returns what it was.
+    /// Turns the entry into `ticket` (rule 4), unless the task is no longer due at `now`.
+    ///
+    /// This writes the ticket and then reads the state. A thread that cancels or moves the task
+    /// writes the state and then reads the ticket. All four are `SeqCst`, so one of the two threads
+    /// sees the other, and no ticket stays with a task that is not due.
     #[inline]
-    pub(crate) fn take_location(&self) -> Location {
-        if self.is_unique() {
-            let location = self.location();
-            self.set_location(Location::NOWHERE);
-            return location;
+    pub(crate) fn into_queued(self, ticket: Ticket, now: Nanos) -> Result<TaskRef<O>, Self> {
+        match self.is_unique() {
+            true => self.set_location(Location(ticket.0)),
+            false => self.header().location.store(ticket.0, SeqCst),
         }
-        Location(self.header().location.swap(Location::NOWHERE.0, Relaxed))
+        match self.state().deadline() {
+            Some(deadline) if deadline <= now => Ok(self.0),
+            _ => self.0.redeem(ticket).map_or_else(Ok, Err),
+        }
     }
 
     /// Whether this is the task's only reference, so that no other thread can cancel or move it.
     #[inline]
     pub(crate) fn is_unique(&self) -> bool {
-        self.header().refs.are_all(1)
+        self.header().refs.is_unique()
     }
 
     #[inline]
@@ -446,25 +458,44 @@ impl<'a, O: Owner> RunGuard<'a, O> {
     }
 
     #[inline]
-    pub(crate) fn with_body<R>(&mut self, f: impl FnOnce(&mut dyn Body) -> R) -> R {
+    fn body(&mut self) -> Body<'_, O> {
         // SAFETY: rule 2: this is the only guard, it is borrowed mutably, and it keeps the tag.
-        unsafe { self.task.with_body(&mut self.holds, f) }
+        unsafe { self.task.body(&mut self.holds) }
     }
 
     /// Runs the job, and leaves in the body the job or its result.
     #[inline]
-    pub(crate) fn call(&mut self, run: Run) -> Called {
-        let call = self.task.header().vtable.get().call;
-        // SAFETY: rule 2: as in `with_body`, and the vtable is this task's.
-        unsafe { call(self.task.0, &mut self.holds, run) }
+    pub(crate) fn call(&mut self, context: &mut RunContext) {
+        // SAFETY: rule 1: the vtable is the task's own.
+        unsafe { (self.task.vtable().call)(self.body(), context) }
+    }
+
+    /// Lends `f` the timetable, if this is a periodic task that has not returned its result.
+    #[inline]
+    pub(crate) fn with_plan<R>(&mut self, mut f: impl FnMut(&mut Plan) -> R) -> Option<R> {
+        let mut result = None;
+        // SAFETY: rule 1: the vtable is the task's own.
+        unsafe { (self.task.vtable().with_plan)(self.body(), &mut |plan| result = Some(f(plan))) };
+        result
+    }
+
+    /// Moves the closure out, if it is one that `shutdown_now` hands back.
+    pub(crate) fn take_unstarted(&mut self) -> Option<UnstartedFn> {
+        // SAFETY: rule 1: the vtable is the task's own.
+        unsafe { (self.task.vtable().take_unstarted)(self.body()) }
     }
 
     /// Drops the closure or the result.
     #[inline]
     pub(crate) fn clear(mut self) {
-        let clear = self.task.header().vtable.get().clear;
-        // SAFETY: rule 2: as in `with_body`, and the vtable is this task's.
-        unsafe { clear(self.task.0, &mut self.holds) };
+        // SAFETY: rule 1: the vtable is the task's own.
+        unsafe { (self.task.vtable().clear)(self.body()) };
+    }
+
+    /// Keeps the guard, and the task, for a later call of `f`.
+    pub(crate) fn postpone(self, f: fn(RunGuard<'_, O>)) -> impl FnOnce() + use<O> {
+        let (task, holds) = (self.task.clone(), self.holds);
+        move || f(RunGuard { task: &task, holds })
     }
 
     /// Makes the task wait for another run, unless it was cancelled during this one.
@@ -493,35 +524,20 @@ impl<'a, O: Owner> RunGuard<'a, O> {
 
 /// The one reference to a task that may take its result, a `T` (rule 3).
 pub(crate) struct RawJoinHandle<O: Owner, T> {
-    task: ManuallyDrop<TaskRef<O>>,
+    task: TaskRef<O>,
     /// A `T` is only ever moved out, and only a `Send` one is put in.
     output: PhantomData<fn() -> T>,
 }
 
 impl<O: Owner, T> RawJoinHandle<O, T> {
-    /// Keeps a cancelled task's entry, to be dropped with this handle. That spares an atomic update.
-    #[inline]
-    pub(crate) fn adopt(&self, entry: Entry<O>) {
-        assert!(entry.as_ptr() == self.as_ptr());
-        // Relaxed: it matters only to the drop, which comes after this borrow.
-        (self.header().location).store(Location::ADOPTED.0, Relaxed);
-        mem::forget(entry);
-    }
-
     pub(crate) fn take_output(&mut self) -> Option<T> {
         if self.state().ending().is_none() || !self.header().refs.take_output() {
             return None;
         }
-        let mut output = None;
-        let mut take = |lent: &mut dyn Any| {
-            // SAFETY: rule 3: `joinable` made this handle for a job whose output is a `T`, and the
-            // body lends an `Option` of that. A downcast would ask `T: 'static` of every caller.
-            output = unsafe { (*ptr::from_mut(lent).cast::<Option<T>>()).take() };
-        };
-        let lend = |body: &mut dyn Body| body.lend_output(&mut take);
+        let (mut output, holds) = (None::<T>, &mut Holds::Output);
         // SAFETY: rule 3: the task has ended with both bits set, and `OUTPUT` is clear now, so this
-        // happens once.
-        unsafe { self.task.with_body(&mut Holds::Output, lend) };
+        // happens once. `joinable` made this handle for a job whose output is a `T`.
+        unsafe { (self.vtable().take_output)(self.body(holds), (&raw mut output).cast()) };
         output
     }
 }
@@ -538,16 +554,12 @@ impl<O: Owner, T> Deref for RawJoinHandle<O, T> {
 impl<O: Owner, T> Drop for RawJoinHandle<O, T> {
     #[inline]
     fn drop(&mut self) {
-        let adopted = self.location() == Location::ADOPTED;
-        if adopted || self.state().ending() == Some(Ending::Cancelled) {
-            // SAFETY: rule 1: its own reference and the one that it adopted. There is no result.
-            return unsafe { self.task.release(1 + u32::from(adopted)) };
-        }
-        // SAFETY: rule 1: the last use of the field. A local is dropped even if `clear` panics.
-        let task = unsafe { ManuallyDrop::take(&mut self.task) };
-        if task.header().refs.lose_join_interest() == Dropper::Caller {
+        // A cancelled task has no result, which spares the atomic update.
+        if self.state().ending() != Some(Ending::Cancelled)
+            && self.header().refs.lose_join_interest() == Dropper::Caller
+        {
             // SAFETY: rule 3: the runner came first, and left the result to this side.
-            unsafe { task.with_body(&mut Holds::Output, |body| body.clear()) }
+            unsafe { (self.vtable().clear)(self.body(&mut Holds::Output)) }
         }
     }
 }

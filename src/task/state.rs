@@ -22,7 +22,7 @@
 //! sees the body as the last guard left it, a run sees what was written before it was armed, and
 //! whoever sees `Ended` sees the metrics and the result.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::{Kind, TaskStatus};
 use crate::clock::Nanos;
@@ -55,50 +55,40 @@ enum Snapshot {
 
 impl Snapshot {
     const RUNNING_BIT: u64 = 1 << 63;
-    const RUNNING: u64 = u64::MAX;
-    const STOPPING: u64 = u64::MAX - 1;
-    const CLOSING: u64 = u64::MAX - 2;
-    const CANCELLING: u64 = u64::MAX - 3;
-    const COMPLETED: u64 = u64::MAX - 4;
-    const PANICKED: u64 = u64::MAX - 5;
-    const CANCELLED: u64 = u64::MAX - 6;
-    const ABANDONED: u64 = u64::MAX - 7;
-    const EXPIRED: u64 = u64::MAX - 8;
+    /// The states that have no deadline take the words from this one on.
+    const NAMED_FROM: u64 = u64::MAX - 8;
+    const NAMED: [Self; 9] = [
+        Self::Running(None),
+        Self::Stopping,
+        Self::Closing,
+        Self::Cancelling,
+        Self::Ended(Ending::Completed),
+        Self::Ended(Ending::Panicked),
+        Self::Ended(Ending::Cancelled),
+        Self::Ended(Ending::Abandoned),
+        Self::Ended(Ending::Expired),
+    ];
 
     #[inline]
     fn pack(self) -> u64 {
-        const { assert!(Self::RUNNING_BIT + Nanos::UNARMED.0 < Self::EXPIRED) };
+        const { assert!(Self::RUNNING_BIT + Nanos::UNARMED.get() < Self::NAMED_FROM) };
         match self {
-            Self::Pending(deadline) => deadline.0,
-            Self::Running(Some(next)) => Self::RUNNING_BIT + next.0,
-            Self::Running(None) => Self::RUNNING,
-            Self::Stopping => Self::STOPPING,
-            Self::Closing => Self::CLOSING,
-            Self::Cancelling => Self::CANCELLING,
-            Self::Ended(Ending::Completed) => Self::COMPLETED,
-            Self::Ended(Ending::Panicked) => Self::PANICKED,
-            Self::Ended(Ending::Cancelled) => Self::CANCELLED,
-            Self::Ended(Ending::Abandoned) => Self::ABANDONED,
-            Self::Ended(Ending::Expired) => Self::EXPIRED,
+            Self::Pending(deadline) => deadline.get(),
+            Self::Running(Some(next)) => Self::RUNNING_BIT + next.get(),
+            Self::Running(None) => Self::NAMED_FROM,
+            Self::Stopping => Self::NAMED_FROM + 1,
+            Self::Closing => Self::NAMED_FROM + 2,
+            Self::Cancelling => Self::NAMED_FROM + 3,
+            Self::Ended(ending) => Self::NAMED_FROM + 4 + ending as u64,
         }
     }
 
     #[inline]
     fn unpack(word: u64) -> Self {
-        if word < Self::RUNNING_BIT {
-            return Self::Pending(Nanos(word));
-        }
         match word {
-            Self::RUNNING => Self::Running(None),
-            Self::STOPPING => Self::Stopping,
-            Self::CLOSING => Self::Closing,
-            Self::CANCELLING => Self::Cancelling,
-            Self::COMPLETED => Self::Ended(Ending::Completed),
-            Self::PANICKED => Self::Ended(Ending::Panicked),
-            Self::CANCELLED => Self::Ended(Ending::Cancelled),
-            Self::ABANDONED => Self::Ended(Ending::Abandoned),
-            Self::EXPIRED => Self::Ended(Ending::Expired),
-            _ => Self::Running(Some(Nanos(word - Self::RUNNING_BIT))),
+            ..Self::RUNNING_BIT => Self::Pending(Nanos::new(word)),
+            Self::NAMED_FROM.. => Self::NAMED[(word - Self::NAMED_FROM) as usize],
+            _ => Self::Running(Some(Nanos::new(word - Self::RUNNING_BIT))),
         }
     }
 }
@@ -180,7 +170,8 @@ impl State {
 
     #[inline]
     fn load(&self) -> Snapshot {
-        Snapshot::unpack(self.0.load(Acquire))
+        // SeqCst, with `update`: see `Entry::into_queued`.
+        Snapshot::unpack(self.0.load(SeqCst))
     }
 
     /// Goes to the state that `choose` names, if any, and returns its verdict.
@@ -190,7 +181,7 @@ impl State {
         loop {
             let (next, verdict) = choose(Snapshot::unpack(word));
             let Some(next) = next else { return verdict };
-            match self.0.compare_exchange(word, next.pack(), AcqRel, Acquire) {
+            match self.0.compare_exchange(word, next.pack(), SeqCst, Acquire) {
                 Ok(_) => return verdict,
                 Err(current) => word = current,
             }
@@ -248,13 +239,18 @@ impl State {
     }
 
     #[inline]
-    pub(super) fn start(&self, now: Nanos, expiry: Nanos) -> AfterStart<()> {
+    pub(super) fn start<G>(
+        &self,
+        now: Nanos,
+        expiry: Nanos,
+        guard: impl Fn() -> G,
+    ) -> AfterStart<G> {
         self.update(|state| match state {
             Snapshot::Pending(due) if due < expiry => {
-                (Some(Snapshot::Cancelling), AfterStart::Expired(()))
+                (Some(Snapshot::Cancelling), AfterStart::Expired(guard()))
             }
             Snapshot::Pending(due) if due <= now => {
-                (Some(Snapshot::Running(None)), AfterStart::Run((), due))
+                (Some(Snapshot::Running(None)), AfterStart::Run(guard(), due))
             }
             Snapshot::Pending(later) => (None, AfterStart::NotDue(later)),
             _ => (None, AfterStart::Cancelled),
@@ -262,9 +258,9 @@ impl State {
     }
 
     #[inline]
-    pub(super) fn cancel(&self, kind: Kind) -> AfterCancel<()> {
+    pub(super) fn cancel<G>(&self, kind: &Kind, guard: impl Fn() -> G) -> AfterCancel<G> {
         self.update(|state| match state {
-            Snapshot::Pending(due) => (Some(Snapshot::Cancelling), AfterCancel::End((), due)),
+            Snapshot::Pending(due) => (Some(Snapshot::Cancelling), AfterCancel::End(guard(), due)),
             Snapshot::Running(_) if kind.recurs() => {
                 (Some(Snapshot::Stopping), AfterCancel::LeaveToRunner)
             }
@@ -274,7 +270,7 @@ impl State {
     }
 
     #[inline]
-    pub(crate) fn reschedule(&self, kind: Kind, to: Nanos, replace: Replace) -> AfterMove {
+    pub(crate) fn reschedule(&self, kind: &Kind, to: Nanos, replace: Replace) -> AfterMove {
         self.update(|state| match state {
             Snapshot::Pending(old) => match replace.apply(old, to) {
                 new if new < old => (Some(Snapshot::Pending(new)), AfterMove::Earlier(old)),
@@ -322,13 +318,14 @@ pub(super) enum Dropper {
     Other,
 }
 
-/// The count of references, and the two bits of access rule 3.
+/// The count of references, the two bits of access rule 3, and one for the order of the queue.
 pub(super) struct Refs(AtomicU32);
 
 impl Refs {
     const JOIN_INTEREST: u32 = 1;
     const OUTPUT: u32 = 2;
-    const ONE: u32 = 4;
+    const OLD_PLACE: u32 = 4;
+    const ONE: u32 = 8;
 
     /// For an entry alone.
     #[inline]
@@ -344,34 +341,48 @@ impl Refs {
 
     #[inline]
     pub(super) fn acquire(&self) {
-        // Half a billion leaked references. To go on would risk a wrapped count and an early free.
+        // Hundreds of millions of leaked references. To go on would risk a wrapped count and an early free.
         if self.0.fetch_add(Self::ONE, Relaxed) > u32::MAX / 2 {
             std::process::abort();
         }
     }
 
-    /// Whether the caller's `count` references are all that there are.
+    /// Whether the caller's reference is the only one.
     #[inline]
-    pub(super) fn are_all(&self, count: u32) -> bool {
+    pub(super) fn is_unique(&self) -> bool {
         // Acquire, with `release`: the holders of the others have finished with the task.
-        self.0.load(Acquire) / Self::ONE == count
+        self.0.load(Acquire) / Self::ONE == 1
     }
 
-    /// Gives up `count` references, and says who frees the task.
+    /// Gives up a reference, and says who frees the task.
     #[inline]
-    pub(super) fn release(&self, count: u32) -> Dropper {
-        // AcqRel, with itself and `are_all`: every use of the task comes before the free.
-        if self.are_all(count) || self.0.fetch_sub(count * Self::ONE, AcqRel) / Self::ONE == count {
+    pub(super) fn release(&self) -> Dropper {
+        // AcqRel, with itself and `is_unique`: every use of the task comes before the free.
+        if self.is_unique() || self.0.fetch_sub(Self::ONE, AcqRel) / Self::ONE == 1 {
             Dropper::Caller
         } else {
             Dropper::Other
         }
     }
 
+    pub(super) fn set_old_place(&self) {
+        self.0.fetch_or(Self::OLD_PLACE, Relaxed);
+    }
+
+    pub(super) fn take_old_place(&self) -> bool {
+        self.0.fetch_and(!Self::OLD_PLACE, Relaxed) & Self::OLD_PLACE != 0
+    }
+
+    /// Whether the join handle may still want the result.
+    #[inline]
+    pub(super) fn has_join_interest(&self) -> bool {
+        self.0.load(Relaxed) & Self::JOIN_INTEREST != 0
+    }
+
     /// Offers the result to the join handle, and says who drops it.
     #[inline]
     pub(super) fn publish_output(&self) -> Dropper {
-        if self.0.load(Relaxed) & Self::JOIN_INTEREST == 0 {
+        if !self.has_join_interest() {
             return Dropper::Caller;
         }
         // Release, with `lose_join_interest`: it sees the result.

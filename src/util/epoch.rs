@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use super::meter;
 use super::once_box::OnceBox;
 pub(crate) use super::sync::Guard;
-use super::sync::{Arc, AtomicBool, Collector, LocalHandle, fence, scaled, thread_local};
+use super::sync::{Arc, AtomicBool, Collector, LocalHandle, Update, fence, scaled, thread_local};
 
 /// Looking at this many threads on each 128th pin adds under a nanosecond to a pin.
 const THREADS_PER_COLLECTOR: usize = scaled(16, 1);
@@ -54,7 +54,7 @@ impl Participant {
         };
         let one_more = |threads| (threads < THREADS_PER_COLLECTOR).then_some(threads + 1);
         let mut node = FIRST.get_or_init(new_node);
-        while (node.threads.fetch_update(Relaxed, Relaxed, one_more)).is_err() {
+        while (node.threads.update_if(Relaxed, Relaxed, one_more)).is_err() {
             node = node.next.get_or_init(new_node);
         }
         Self {

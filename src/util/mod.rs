@@ -1,14 +1,16 @@
 //! Building blocks that know nothing of tasks or timers.
 
 pub(crate) mod epoch;
-pub(crate) mod heap;
+pub(crate) mod fair;
+pub(crate) mod index;
 pub(crate) mod meter;
 pub(crate) mod once_box;
 pub(crate) mod platform;
-pub(crate) mod set;
+pub(crate) mod runs;
 pub(crate) mod shard;
 pub(crate) mod stack;
 pub(crate) mod sync;
+pub(crate) mod table;
 pub(crate) mod trace;
 pub(crate) mod unwind;
 

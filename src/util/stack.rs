@@ -6,7 +6,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::sync::{AtomicU32, AtomicU64};
+use super::sync::{AtomicU32, AtomicU64, Update};
 
 /// Ends a list of indexes.
 pub(crate) const END: u32 = u32::MAX;
@@ -63,7 +63,7 @@ impl IndexStack {
             Some(head.pack())
         };
         // Release, with `pop`: it sees the link, and all that was done with the index.
-        let _ = self.0.fetch_update(Release, Relaxed, push);
+        let _ = self.0.update_if(Release, Relaxed, push);
     }
 
     #[inline]

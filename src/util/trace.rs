@@ -22,8 +22,7 @@ mod disabled {
 
     impl Span {
         #[inline]
-        #[expect(clippy::extra_unused_type_parameters)]
-        pub(crate) fn current<F: 'static>(_: Spans) -> Self {
+        pub(crate) fn current(_: Spans) -> Self {
             Self
         }
 
@@ -38,17 +37,15 @@ mod disabled {
 
 #[cfg(feature = "tracing")]
 mod enabled {
-    use std::any::TypeId;
     use std::cell::RefCell;
     use std::fmt::{Debug, Display};
-    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
     use std::panic;
 
     use super::Spans;
     use crate::util::unwind::{catch, contain};
 
-    /// How many generations of tasks may nest their spans before a repeat counts as a loop.
-    const MAX_DEPTH: u8 = 16;
+    /// How many generations of tasks may nest their spans.
+    const MAX_DEPTH: u8 = 32;
 
     thread_local! {
         /// The span of the task that this thread is running.
@@ -58,35 +55,30 @@ mod enabled {
     /// The span that a task runs in.
     ///
     /// A task that opens a span and submits itself from inside it would make each span the child of
-    /// the last, without end. So a span records its ancestry, and once that is deep, a submission
-    /// that has already occurred in it stays in the running task's span.
+    /// the last, without end. So a span counts its ancestors, and once there are many, a submission
+    /// stays in the running task's span.
     #[derive(Clone)]
     pub(crate) struct Span {
         span: tracing::Span,
         depth: u8,
-        /// A Bloom filter of the ancestors' closure types and span call sites.
-        ancestry: u64,
     }
 
     impl Span {
         const NONE: Self = Self {
             span: tracing::Span::none(),
             depth: 0,
-            ancestry: 0,
         };
 
-        /// The span for a closure of type `F` that is submitted now.
+        /// The span for a closure that is submitted now.
         #[inline]
-        pub(crate) fn current<F: 'static>(spans: Spans) -> Self {
+        pub(crate) fn current(spans: Spans) -> Self {
             match spans {
-                Spans::Propagate => {
-                    catch(|| Self::capture(TypeId::of::<F>())).unwrap_or(Self::NONE)
-                }
+                Spans::Propagate => catch(Self::capture).unwrap_or(Self::NONE),
                 Spans::Ignore => Self::NONE,
             }
         }
 
-        fn capture(closure: TypeId) -> Self {
+        fn capture() -> Self {
             let span = tracing::Span::current();
             if span.is_none() {
                 return Self::NONE;
@@ -95,18 +87,11 @@ mod enabled {
             let Ok(Some(running)) = running else {
                 return Self { span, ..Self::NONE };
             };
-            let site = (closure, span.metadata().map(|span| span.callsite()));
-            let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(site);
-            let bits = 1 << (hash % 64) | 1 << (hash / 64 % 64) | 1 << (hash / 4096 % 64);
-            let is_loop = running.depth >= MAX_DEPTH && running.ancestry & bits == bits;
-            if is_loop || running.span.id() == span.id() {
+            if running.depth == MAX_DEPTH || running.span.id() == span.id() {
                 return running;
             }
-            Self {
-                span,
-                depth: running.depth.saturating_add(1),
-                ancestry: running.ancestry | bits,
-            }
+            let depth = running.depth + 1;
+            Self { span, depth }
         }
 
         /// Calls `closure` in the span, and reports its panic there before passing it on.

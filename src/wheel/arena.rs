@@ -2,7 +2,7 @@
 //!
 //! The lowest numbers are *resident*: once allocated, those chunks stay until the wheel is dropped,
 //! so using one needs no pin. The rest are *overflow* chunks, which a spike calls for. They are found
-//! through the [`Directory`], and go back to the allocator in three steps:
+//! through a directory, and go back to the allocator in three steps:
 //!
 //! 1. The driver recycles a chunk to the `surplus` list, where an inserter can have it again.
 //! 2. [`Arena::reclaim`] takes a batch from there, and clears their pointers in the directory.
@@ -14,21 +14,22 @@
 
 #![allow(unsafe_code)]
 
+use std::alloc::Layout;
 use std::ops::Deref;
-use std::ptr::NonNull;
-use std::sync::atomic::Ordering::Relaxed;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::{array, iter};
 
 use crossbeam_utils::CachePadded;
 
 use super::chunk::{CellId, Chunk, ChunkId};
-use super::directory::{Directory, Unlinked};
 use crate::task::Owner;
-use crate::util::epoch::{Grace, GracePeriod, Guard};
+use crate::util::epoch::{self, Grace, GracePeriod, Guard};
 use crate::util::once_box::OnceBox;
 use crate::util::shard::ShardCount;
 use crate::util::stack::{END, IndexStack};
-use crate::util::sync::{self, AtomicIsize, AtomicU32, Mutex, lock, scaled};
+use crate::util::sync::{self, AtomicIsize, AtomicPtr, AtomicU32, Mutex, lock, scaled};
+use crate::util::table::Table;
 use crate::util::{OutOfMemory, meter, try_boxed};
 
 /// Resident chunks for each shard, 128 KiB, and the most in all unless more are preallocated.
@@ -40,6 +41,8 @@ const BLOCK: usize = scaled(16, 1);
 const MIN_BATCH: usize = scaled(64, 1);
 /// Freeing more than this would make a long step.
 const MAX_BATCH: usize = 256;
+
+const ALLOCATED: &str = "the directory keeps every number that has been allocated";
 
 /// Padded, because neighbours may serve different shards.
 type Block<O> = [CachePadded<Chunk<O>>; BLOCK];
@@ -63,8 +66,43 @@ impl<O: Owner> Deref for ChunkRef<'_, O> {
     }
 }
 
+/// An overflow number's place in the directory. Dropping it frees the chunk that it points to.
+struct Overflow<O: Owner> {
+    link: AtomicU32,
+    chunk: AtomicPtr<Chunk<O>>,
+}
+
+impl<O: Owner> Default for Overflow<O> {
+    fn default() -> Self {
+        Self::new(ptr::null_mut())
+    }
+}
+
+impl<O: Owner> Overflow<O> {
+    fn new(chunk: *mut Chunk<O>) -> Self {
+        Self {
+            link: AtomicU32::new(END),
+            chunk: AtomicPtr::new(chunk),
+        }
+    }
+}
+
+impl<O: Owner> Drop for Overflow<O> {
+    fn drop(&mut self) {
+        if let Some(chunk) = NonNull::new(self.chunk.load(Relaxed)) {
+            // SAFETY: wheel rule 3: it came from a box. This is dropped either after a grace period,
+            // or with the arena, which every `ChunkRef` borrows.
+            unsafe {
+                chunk.drop_in_place();
+                sync::deallocate(chunk.cast(), Layout::new::<Chunk<O>>());
+            }
+        }
+    }
+}
+
+/// Chunks that the directory no longer leads to.
 struct Retired<O: Owner> {
-    unlinked: Unlinked<Chunk<O>>,
+    unlinked: Vec<Overflow<O>>,
     grace: GracePeriod,
 }
 
@@ -94,7 +132,7 @@ pub(super) struct Arena<O: Owner> {
     blocks: Box<[OnceBox<Block<O>>]>,
     /// One for each resident number.
     links: Box<[AtomicU32]>,
-    directory: Directory<Chunk<O>>,
+    directory: Table<Overflow<O>>,
     free: CachePadded<FreeLists>,
     /// Only the wheel's driver locks it.
     retired: Mutex<Option<Retired<O>>>,
@@ -113,7 +151,7 @@ impl<O: Owner> Arena<O> {
         let arena = Self {
             blocks: try_boxed((0..blocks).map(|_| OnceBox::default()))?,
             links: try_boxed((0..blocks * BLOCK).map(|_| AtomicU32::new(END)))?,
-            directory: Directory::new(),
+            directory: Table::default(),
             free: CachePadded::default(),
             retired: Mutex::default(),
         };
@@ -143,12 +181,13 @@ impl<O: Owner> Arena<O> {
 
     #[inline(never)]
     fn get_overflow(&self, id: ChunkId) -> Option<(NonNull<Chunk<O>>, Option<Guard>)> {
-        let (chunk, pin) = self.directory.get(self.overflow_index(id))?;
-        Some((chunk, Some(pin)))
+        let (overflow, pin) = (self.overflow(id)?, epoch::pin());
+        // Acquire, with the store in `allocate`: the chunk is initialised.
+        Some((NonNull::new(overflow.chunk.load(Acquire))?, Some(pin)))
     }
 
     pub(super) fn has_overflowed(&self) -> bool {
-        self.directory.has_been_used()
+        !self.directory.is_empty()
     }
 
     /// The chunk with a number that the caller allocated, or found on a list that it owns.
@@ -160,13 +199,12 @@ impl<O: Owner> Arena<O> {
     /// The link of a number that has been allocated at some time.
     #[inline]
     pub(super) fn link(&self, id: ChunkId) -> &AtomicU32 {
-        (self.links.get(id.0 as usize))
-            .unwrap_or_else(|| self.directory.link(self.overflow_index(id)))
+        (self.links.get(id.0 as usize)).unwrap_or_else(|| &self.overflow(id).expect(ALLOCATED).link)
     }
 
     #[inline]
-    fn overflow_index(&self, id: ChunkId) -> usize {
-        id.0 as usize - self.links.len()
+    fn overflow(&self, id: ChunkId) -> Option<&Overflow<O>> {
+        self.directory.get(id.0 as usize - self.links.len())
     }
 
     /// A sealed chunk that is on no list.
@@ -177,12 +215,14 @@ impl<O: Owner> Arena<O> {
             return id;
         }
         let id = pop(&free.vacant).unwrap_or_else(|| ChunkId(free.unused.fetch_add(1, Relaxed)));
-        assert!(id.0 < CellId::CHUNKS, "the wheel holds 32 GiB of cells");
+        assert!(id.0 < CellId::CHUNKS, "the wheel holds 16 GiB of cells");
         if let Some(block) = self.blocks.get(id.0 as usize / BLOCK) {
             block.get_or_init(|| Box::new(array::from_fn(|_| Chunk::sealed().into())));
             return id;
         }
-        (self.directory).insert(self.overflow_index(id), Box::new(Chunk::sealed()));
+        let overflow = self.directory.get_or_grow(id.0 as usize - self.links.len());
+        // Release: see `get_overflow`.
+        (overflow.chunk).store(Box::into_raw(Box::new(Chunk::sealed())), Release);
         id
     }
 
@@ -210,9 +250,10 @@ impl<O: Owner> Arena<O> {
     pub(super) fn reclaim(&self) -> Garbage {
         let mut retired = lock(&self.retired);
         let batch = retired.get_or_insert_with(|| {
-            let mut unlinked = Unlinked::new();
+            let mut unlinked = Vec::new();
             for id in iter::from_fn(|| self.pop_surplus()).take(MAX_BATCH) {
-                (self.directory).remove(self.overflow_index(id), &mut unlinked);
+                let chunk = &self.overflow(id).expect(ALLOCATED).chunk;
+                unlinked.push(Overflow::new(chunk.swap(ptr::null_mut(), Relaxed)));
                 self.free.vacant.push(id.0, self.link(id));
             }
             let grace = GracePeriod::begin();
@@ -221,21 +262,9 @@ impl<O: Owner> Arena<O> {
         match batch.grace.poll() {
             Grace::Unfinished => return Garbage::Freeable,
             Grace::HeldUp => return Garbage::HeldUp,
-            Grace::Over => meter::count(batch.unlinked.chunks()),
+            Grace::Over => meter::count(batch.unlinked.len()),
         }
-        if let Some(batch) = retired.take() {
-            // SAFETY: wheel rule 3: it was unlinked before the grace period that has now ended.
-            unsafe { batch.unlinked.free() };
-        }
+        *retired = None;
         Garbage::None
-    }
-}
-
-impl<O: Owner> Drop for Arena<O> {
-    fn drop(&mut self) {
-        if let Some(batch) = lock(&self.retired).take() {
-            // SAFETY: wheel rule 3: every `ChunkRef` borrows the arena, so none is left.
-            unsafe { batch.unlinked.free() };
-        }
     }
 }

@@ -1,7 +1,7 @@
 //! A block of cells. A cell is empty, holds one entry, or is sealed.
 //!
 //! Only an empty cell can be filled, by a compare-and-swap. A chunk that serves no slot has every
-//! cell sealed. The cells are all that correctness rests on: the other fields say where to try.
+//! cell sealed. The fields that are hints only say which cell to try.
 
 #![allow(unsafe_code)]
 
@@ -15,7 +15,7 @@ use crate::util::meter;
 use crate::util::shard::Shard;
 use crate::util::stack::END;
 use crate::util::sync::hint::{HintU8, HintU64};
-use crate::util::sync::{AtomicPtr, AtomicU32, Canary, scaled};
+use crate::util::sync::{AtomicPtr, AtomicU8, AtomicU32, Canary, scaled};
 
 /// With the header, 504 bytes: glibc's 512-byte class, and 8.5 bytes a timer.
 pub(super) const CELLS: usize = scaled(60, 2);
@@ -37,8 +37,8 @@ pub(super) struct CellId {
 
 impl CellId {
     const INDEX_BITS: u32 = 6;
-    /// The last chunk number is left to the named values of [`Location`].
-    pub(super) const CHUNKS: u32 = u32::MAX >> Self::INDEX_BITS;
+    /// The numbers from this one on are left to the other values of a [`Location`].
+    pub(super) const CHUNKS: u32 = Location::NOWHERE.0 >> Self::INDEX_BITS;
 }
 
 impl From<CellId> for Location {
@@ -134,8 +134,9 @@ pub(super) struct Chunk<O: Owner> {
     vacant: HintU64,
     /// The first cell that has not been used since the chunk was opened.
     fresh: HintU8,
-    /// In an expiring chunk, how many of the driver's keys name its cells. Only the driver uses it.
-    pub(super) keys: HintU8,
+    /// In an expiring chunk, how many of the driver's keys name its cells. The chunk is reused when
+    /// this falls to zero. It is exact, because only the driver touches it.
+    pub(super) keys: AtomicU8,
     /// The chunk below this one on its slot's stack of chunks with holes.
     pub(super) next_partial: AtomicU32,
     cells: [AtomicPtr<Header<O>>; CELLS],
@@ -152,7 +153,7 @@ impl<O: Owner> Chunk<O> {
             home: HintU64::from(Home::NONE),
             vacant: HintU64::default(),
             fresh: HintU8::default(),
-            keys: HintU8::default(),
+            keys: AtomicU8::new(0),
             next_partial: AtomicU32::new(UNLISTED),
             cells: array::from_fn(|_| AtomicPtr::new(Self::SEALED)),
         }

@@ -15,7 +15,10 @@
 //!
 //! A driver that is behind goes through the time that it missed in strides, as `pop_due` needs them.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::mem;
+use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
@@ -24,10 +27,10 @@ use super::chunk::{CELLS, ChunkId};
 use super::expiring::{Expiring, Popped};
 use super::level::{Elapsed, Level, SlotId, Window};
 use super::slots::Slots;
+use super::walk::{WalkId, Walks};
 use super::{Density, Inserted, Wheel, chunks_for};
 use crate::clock::Nanos;
 use crate::task::{Entry, Owner, TaskRef};
-use crate::util::heap::Heap;
 use crate::util::shard::Shard;
 use crate::util::stack::END;
 use crate::util::sync::fence;
@@ -40,10 +43,12 @@ const RECLAIM_RETRY: Duration = Duration::from_millis(10);
 const STRIDE: Duration = Duration::from_millis(1);
 /// Sealing an empty chunk takes about as long as moving this many entries.
 const CHUNK_COST: usize = CELLS.div_ceil(12);
+/// Moving an entry takes about as long as sorting this many keys.
+const SORTS_PER_MOVE: usize = 4;
 
 /// How many more entries a step may move. It overruns by at most one chunk.
 #[derive(Clone, Copy)]
-pub(crate) struct Budget(pub(crate) usize);
+pub(super) struct Budget(pub(super) usize);
 
 impl Budget {
     fn spend(&mut self, entries: usize) {
@@ -76,13 +81,16 @@ struct Cascade {
 }
 
 /// The state of the one thread that is advancing the wheel.
-pub(crate) struct WheelDriver<O: Owner> {
-    cascades: Heap<Cascade>,
+pub(super) struct WheelDriver<O: Owner> {
+    cascades: BinaryHeap<Reverse<Cascade>>,
     /// How many of those are repacking a shard.
     repacking: usize,
-    expiring: Expiring,
+    expiring: Expiring<O>,
+    walks: Walks<O>,
     /// While the elapsed time lags behind the clock, the levels may hold due entries from this time on.
     untaken: Nanos,
+    /// The last poll released everything that was due before this time.
+    pub(super) reached: Nanos,
     garbage: Garbage,
     /// When to look at a grace period that was held up, and how long the last wait for it was.
     retry: Option<(Nanos, Duration)>,
@@ -90,39 +98,34 @@ pub(crate) struct WheelDriver<O: Owner> {
     ran_out: bool,
     /// The chunks that had been linked when `pay_for_growth` was last called.
     paid_for: u64,
+    /// How many keys have been sorted that no budget has been charged for.
+    sorted: usize,
     scratch: Vec<Entry<O>>,
 }
 
 impl<O: Owner> WheelDriver<O> {
     /// A driver that handles `preallocate` entries of `wheel` without calling the allocator.
-    pub(crate) fn new(wheel: &Wheel<O>, preallocate: usize) -> Result<Self, OutOfMemory> {
-        let mut driver = Self {
-            cascades: Heap::default(),
+    pub(super) fn new(wheel: &Wheel<O>, preallocate: usize) -> Result<Self, OutOfMemory> {
+        let mut cascades = BinaryHeap::new();
+        cascades.try_reserve_exact(chunks_for(preallocate, wheel.shards.count()))?;
+        Ok(Self {
+            cascades,
             repacking: 0,
-            expiring: Expiring::default(),
+            expiring: Expiring::new(preallocate)?,
+            walks: Walks::new(),
             untaken: Nanos::NEVER,
+            reached: Nanos::ZERO,
             garbage: Garbage::None,
             retry: None,
             ran_out: false,
             paid_for: 0,
+            sorted: 0,
             scratch: Vec::with_capacity(CELLS),
-        };
-        if preallocate > 0 {
-            let filler = Cascade {
-                earliest: Nanos::NEVER,
-                next: ChunkId(END),
-                shard: Shard::nth(0),
-                purpose: Purpose::Cascade,
-            };
-            let chunks = chunks_for(preallocate, wheel.shards.count());
-            driver.cascades.reserve(chunks, filler)?;
-            driver.expiring.reserve(preallocate)?;
-        }
-        Ok(driver)
+        })
     }
 
     /// Takes the slots that need attention at `now`. The number of slots bounds it.
-    pub(crate) fn advance(&mut self, wheel: &Wheel<O>, now: Nanos) {
+    pub(super) fn advance(&mut self, wheel: &Wheel<O>, now: Nanos) {
         self.take_passed(wheel, now);
         for slots in wheel.shards.iter() {
             if slots.is_occupied(SlotId::INBOX) {
@@ -135,10 +138,12 @@ impl<O: Owner> WheelDriver<O> {
         }
         // A driver that is behind comes to the crowds in strides too.
         let reached = now.min(self.untaken);
-        if wheel.next_crowd.load(Relaxed) <= reached.0 {
+        if wheel.next_crowd.load(Relaxed) <= reached {
             self.take_crowds(wheel, reached);
         }
-        self.expiring.consider_sweep(&wheel.expiring_holes);
+        if self.expiring.wants_sweep(&wheel.expiring_holes) {
+            self.expiring.begin_sweep(&wheel.expiring_holes);
+        }
     }
 
     /// Raises the elapsed time towards `now`, and takes the slots that it passes.
@@ -146,11 +151,11 @@ impl<O: Owner> WheelDriver<O> {
         let old = wheel.elapsed();
         let new = old.max(Elapsed(self.reach(wheel, now)));
         self.untaken = match new.0 < now {
-            true => Nanos(new.0.0 + 1),
+            true => new.0.next(),
             false => Nanos::NEVER,
         };
         if new.is_in_later_tick_than(old) {
-            wheel.elapsed.store(new.0.0, Relaxed);
+            wheel.elapsed.store(new.0, Relaxed);
             // With `Wheel::insert`: this finds the slot occupied, or its inserter finds the new time.
             fence(SeqCst);
             for level in Level::all().take_while(|&level| new.may_take(level, old)) {
@@ -172,7 +177,7 @@ impl<O: Owner> WheelDriver<O> {
     }
 
     /// The next entry that is due at `now`, with its deadline, unless the budget runs out first.
-    pub(crate) fn pop_due(
+    pub(super) fn pop_due(
         &mut self,
         wheel: &Wheel<O>,
         now: Nanos,
@@ -189,8 +194,8 @@ impl<O: Owner> WheelDriver<O> {
                 continue;
             }
             budget.spend(1);
-            let Popped { deadline, entry } = self.expiring.pop(&wheel.arena)?;
-            match entry {
+            let (deadline, entry) = self.expiring.pop(&wheel.arena)?;
+            match entry.inspect(|entry| self.walks.show(entry)) {
                 Some(due) if due.state().deadline() == Some(deadline) => {
                     return Some((due, deadline));
                 }
@@ -202,7 +207,7 @@ impl<O: Owner> WheelDriver<O> {
     }
 
     /// After an `advance`: every entry that is due before this time has been given out.
-    pub(crate) fn frontier(&self) -> Nanos {
+    pub(super) fn frontier(&self) -> Nanos {
         self.earliest_in_hand().min(self.untaken)
     }
 
@@ -211,18 +216,18 @@ impl<O: Owner> WheelDriver<O> {
     }
 
     fn earliest_cascade(&self) -> Nanos {
-        (self.cascades.peek()).map_or(Nanos::NEVER, |cascade| cascade.earliest)
+        (self.cascades.peek()).map_or(Nanos::NEVER, |cascade| cascade.0.earliest)
     }
 
     /// Does work that can wait, until there is none or the budget is spent.
-    pub(crate) fn do_chores(&mut self, wheel: &Wheel<O>, now: Nanos, mut budget: Budget) {
+    pub(super) fn do_chores(&mut self, wheel: &Wheel<O>, now: Nanos, mut budget: Budget) {
         self.ran_out = false;
         let pin = wheel.pin();
         while !budget.is_spent() {
             let cost = if !self.cascades.is_empty() {
                 self.cascade_chunk(wheel)
             } else if self.expiring.is_sweeping() {
-                let popped = self.expiring.pop_any(&wheel.arena);
+                let popped = self.expiring.pop_unswept(&wheel.arena);
                 self.keep_expiring(wheel, popped);
                 1
             } else if self.expiring.is_first_stale(&wheel.arena) {
@@ -248,7 +253,7 @@ impl<O: Owner> WheelDriver<O> {
 
     /// Repacks and frees in proportion to the chunks that have been linked since the last call. It
     /// lets a host that is polled seldom keep pace with the threads that insert.
-    pub(crate) fn pay_for_growth(&mut self, wheel: &Wheel<O>, now: Nanos) {
+    pub(super) fn pay_for_growth(&mut self, wheel: &Wheel<O>, now: Nanos) {
         let linked = || wheel.shards.iter().map(|slots| slots.linked()).sum::<u64>();
         for _ in 0..4 * (linked() - self.paid_for) {
             if self.repacking > 0 {
@@ -265,7 +270,7 @@ impl<O: Owner> WheelDriver<O> {
     }
 
     /// When the wheel next needs a poll. A deadline, but not a chore, may wait for `coalesce`.
-    pub(crate) fn next_poll(&self, wheel: &Wheel<O>, now: Nanos, coalesce: Duration) -> Nanos {
+    pub(super) fn next_poll(&self, wheel: &Wheel<O>, now: Nanos, coalesce: Duration) -> Nanos {
         let mut next = self.expiring.earliest();
         let has_work = next.min(self.untaken) <= now
             || !self.cascades.is_empty()
@@ -281,7 +286,7 @@ impl<O: Owner> WheelDriver<O> {
                 next = next.min(slots.earliest(SlotId::INBOX));
             }
         }
-        next = next.min(Nanos(wheel.next_crowd.load(Relaxed)));
+        next = next.min(wheel.next_crowd.load(Relaxed));
         if let Some((_, time)) = wheel.next_window(next) {
             next = time;
         }
@@ -290,7 +295,7 @@ impl<O: Owner> WheelDriver<O> {
 
     /// The exact earliest deadline. It sorts the slots that may hold it, so the cost is not bounded,
     /// but it is paid once for each entry.
-    pub(crate) fn next_deadline(&mut self, wheel: &Wheel<O>, now: Nanos) -> Option<Nanos> {
+    pub(super) fn next_deadline(&mut self, wheel: &Wheel<O>, now: Nanos) -> Option<Nanos> {
         self.advance(wheel, now);
         loop {
             while self.earliest_cascade() < self.expiring.earliest() {
@@ -303,7 +308,7 @@ impl<O: Owner> WheelDriver<O> {
                 continue;
             }
             let popped = self.expiring.pop(&wheel.arena)?;
-            let deadline = (popped.entry.as_ref()).and_then(|entry| entry.state().deadline());
+            let deadline = (popped.1.as_ref()).and_then(|entry| entry.state().deadline());
             self.keep_expiring(wheel, Some(popped));
             if deadline == Some(first) {
                 return deadline;
@@ -311,22 +316,31 @@ impl<O: Owner> WheelDriver<O> {
         }
     }
 
-    /// Takes out every entry, so that the caller can look at them all.
-    pub(crate) fn take_all(&mut self, wheel: &Wheel<O>) -> Vec<Entry<O>> {
+    /// Has every entry moved, so that a new walk sees it. The number of slots bounds this step.
+    pub(super) fn begin_walk(&mut self, wheel: &Wheel<O>) -> WalkId {
+        self.complete_walks();
         for slots in wheel.shards.iter() {
             self.take(slots, SlotId::INBOX, Nanos::ZERO, Purpose::Cascade);
             self.take_shard(slots, wheel.elapsed());
         }
-        let mut entries = Vec::new();
-        while self.drain_chunk(wheel, &mut entries).is_some() {}
-        while let Some(popped) = self.expiring.pop_any(&wheel.arena) {
-            entries.extend(popped.entry);
+        self.expiring.begin_sweep(&wheel.expiring_holes);
+        self.walks.begin()
+    }
+
+    /// See [`Walks::collect`].
+    pub(super) fn collect(&mut self, walk: WalkId, out: &mut Vec<TaskRef<O>>) -> ControlFlow<()> {
+        self.complete_walks();
+        self.walks.collect(walk, out)
+    }
+
+    fn complete_walks(&mut self) {
+        if self.cascades.is_empty() && !self.expiring.is_sweeping() {
+            self.walks.complete();
         }
-        entries
     }
 
     /// Puts back an entry that the driver has taken out.
-    pub(crate) fn reinsert(&mut self, wheel: &Wheel<O>, entry: Entry<O>) {
+    pub(super) fn reinsert(&mut self, wheel: &Wheel<O>, entry: Entry<O>) {
         self.reinsert_in(wheel, wheel.shards.count().current(), entry, Nanos::ZERO);
     }
 
@@ -336,7 +350,7 @@ impl<O: Owner> WheelDriver<O> {
             if deadline < sort_before.min(Nanos::NEVER)
                 || wheel.elapsed().has_begun_tick_of(deadline)
             {
-                self.expiring.push(&wheel.arena, entry, deadline);
+                self.sorted += self.expiring.push(&wheel.arena, entry, deadline);
                 return Inserted::PollBy(deadline);
             }
             wheel.insert_in(shard, entry, deadline)
@@ -353,62 +367,54 @@ impl<O: Owner> WheelDriver<O> {
 
     /// Gives an expiring entry a fresh key, unless it has been moved later.
     fn keep_expiring(&mut self, wheel: &Wheel<O>, popped: Option<Popped<O>>) {
-        if let Some(Popped {
-            deadline,
-            entry: Some(entry),
-        }) = popped
-        {
+        if let Some((deadline, Some(entry))) = popped {
+            self.walks.show(&entry);
             let shard = wheel.shards.count().current();
-            let just_after = Nanos(deadline.0 + 1);
-            self.reinsert_in(wheel, shard, entry, just_after);
+            self.reinsert_in(wheel, shard, entry, deadline.next());
         }
     }
 
     /// Inserts the entries of one chunk of the most urgent cascade again, and returns the cost.
     fn cascade_chunk(&mut self, wheel: &Wheel<O>) -> usize {
-        let mut entries = mem::take(&mut self.scratch);
-        let cascade = self.drain_chunk(wheel, &mut entries);
-        let cost = CHUNK_COST + entries.len();
-        if let Some(Cascade { shard, purpose, .. }) = cascade {
-            let sort_before = match purpose {
-                Purpose::Sort(time) => time,
-                Purpose::Cascade | Purpose::Repack => Nanos::ZERO,
-            };
-            // In a pass of their own, with no atomic update between them, the cache misses overlap.
-            entries.iter().for_each(|entry| entry.prefetch());
-            for entry in entries.drain(..) {
-                self.reinsert_in(wheel, shard, entry, sort_before);
-            }
-        }
-        self.scratch = entries;
-        cost
-    }
-
-    /// Empties one chunk of the most urgent cascade into `out`, and returns that cascade.
-    fn drain_chunk(&mut self, wheel: &Wheel<O>, out: &mut Vec<Entry<O>>) -> Option<Cascade> {
-        let (cascade, arena) = (self.cascades.pop()?, &wheel.arena);
+        let (Some(Reverse(cascade)), arena) = (self.cascades.pop(), &wheel.arena) else {
+            return CHUNK_COST;
+        };
         let next = ChunkId(arena.link(cascade.next).load(Relaxed));
         if next.0 != END {
-            self.cascades.push(Cascade { next, ..cascade });
+            self.cascades.push(Reverse(Cascade { next, ..cascade }));
         } else if cascade.purpose == Purpose::Repack {
             self.repacking -= 1;
         }
-        arena.owned(cascade.next).drain(out);
+        let mut entries = mem::take(&mut self.scratch);
+        arena.owned(cascade.next).drain(&mut entries);
         arena.recycle(cascade.next);
         wheel.shards[cascade.shard].note_drained();
-        Some(cascade)
+
+        let cost = CHUNK_COST + entries.len();
+        let sort_before = match cascade.purpose {
+            Purpose::Sort(time) => time,
+            Purpose::Cascade | Purpose::Repack => Nanos::ZERO,
+        };
+        // In a pass of their own, with no atomic update between them, the cache misses overlap.
+        entries.iter().for_each(|entry| entry.prefetch());
+        for entry in entries.drain(..) {
+            self.walks.show(&entry);
+            self.reinsert_in(wheel, cascade.shard, entry, sort_before);
+        }
+        self.scratch = entries;
+        cost + mem::take(&mut self.sorted) / SORTS_PER_MOVE
     }
 
     /// Takes one slot, none of whose deadlines is before `start`.
     fn take(&mut self, slots: &Slots, slot: SlotId, start: Nanos, purpose: Purpose) {
         if let Some(taken) = slots.take(slot) {
             self.repacking += usize::from(purpose == Purpose::Repack);
-            self.cascades.push(Cascade {
+            self.cascades.push(Reverse(Cascade {
                 earliest: taken.earliest.max(start),
                 next: taken.first,
                 shard: slots.shard,
                 purpose,
-            });
+            }));
         }
     }
 
@@ -432,7 +438,7 @@ impl<O: Owner> WheelDriver<O> {
     /// Takes the slots that are so full that sorting them has to begin now, to be done in time.
     #[cold]
     fn take_crowds(&mut self, wheel: &Wheel<O>, now: Nanos) {
-        wheel.next_crowd.store(Nanos::NEVER.0, Relaxed);
+        wheel.next_crowd.store(Nanos::NEVER, Relaxed);
         for window in Level::all().flat_map(|level| wheel.windows(level)) {
             meter::count(1);
             match wheel.crowd_time(window) <= now {

@@ -1,23 +1,22 @@
 //! The entries that are about to be due, in the order in which they will be released.
 //!
-//! They stay in cells, of chunks that only the driver fills, so that a cancel or a move takes them
-//! out as it would anywhere else and has nothing to tell the driver. The order is kept beside them,
-//! in a heap of keys that name the cells. A key whose cell has been emptied is dropped when it comes
-//! to the top, or by a sweep once half of the keys are like that.
+//! The order is kept in sorted [`Runs`] of keys. An entry that nobody can cancel or move is in its
+//! key. Any other stays in a cell, of a chunk that only the driver fills, so that a cancel or a move
+//! takes it out as it would anywhere else and has nothing to tell the driver. A key whose cell has
+//! been emptied is dropped when it comes first, or by a sweep once half of the keys are like that.
 
-use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Density;
 use super::arena::Arena;
 use super::chunk::{CELLS, CellId, Home};
 use crate::clock::Nanos;
-use crate::task::{Entry, Location, Owner, TaskId};
+use crate::task::{Entry, Location, Owner};
 use crate::util::OutOfMemory;
-use crate::util::heap::Heap;
+use crate::util::runs::{Ranked, Runs, Spares};
 use crate::util::sync::{AtomicUsize, scaled};
 
-/// Fewer stale keys than this, 32 KiB with their cells, are not worth a sweep.
+/// Fewer stale keys than this, 40 KiB with their cells, are not worth a sweep.
 const MIN_STALE_KEYS: usize = scaled(1024, 2);
 
 /// Counts an entry that has been removed, and now and then asks the driver to consider a sweep.
@@ -28,66 +27,81 @@ pub(super) fn note_hole(holes: &AtomicUsize) -> Density {
     }
 }
 
-/// Equal deadlines go by id, which is one thread's order of submission.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Key {
-    deadline: Nanos,
-    id: TaskId,
-    location: u32,
+enum Held<O: Owner> {
+    Here(Entry<O>),
+    In(CellId),
 }
 
-impl Key {
-    fn cell(self) -> CellId {
-        Location(self.location).into()
-    }
+/// Ranked by the deadline and then by the id, which is one thread's order of submission.
+type Key<O> = Ranked<Held<O>>;
+
+#[inline]
+fn deadline_of<O: Owner>(key: &Key<O>) -> Nanos {
+    Nanos::new((key.0 >> 64) as u64)
 }
 
-/// What a key led to.
-pub(super) struct Popped<O: Owner> {
-    /// The deadline that the key was made for. The task may have been moved later since.
-    pub(super) deadline: Nanos,
-    pub(super) entry: Option<Entry<O>>,
-}
+/// What a key led to: the deadline that it was made for, and the entry unless that has been removed.
+/// The task may have been moved later since.
+pub(super) type Popped<O> = (Nanos, Option<Entry<O>>);
 
-#[derive(Default)]
-pub(super) struct Expiring {
-    keys: Heap<Key>,
+pub(super) struct Expiring<O: Owner> {
+    keys: Runs<Key<O>>,
     /// The keys from before a sweep began, which it has yet to get to.
-    unswept: Heap<Key>,
+    unswept: Runs<Key<O>>,
+    spares: Spares<Key<O>>,
     /// The next cell to fill.
     open: Option<CellId>,
 }
 
-impl Expiring {
-    pub(super) fn reserve(&mut self, entries: usize) -> Result<(), OutOfMemory> {
-        let filler = Key {
-            deadline: Nanos::NEVER,
-            id: TaskId::next(),
-            location: 0,
+impl<O: Owner> Expiring<O> {
+    /// It holds `preallocate` entries without calling the allocator.
+    pub(super) fn new(preallocate: usize) -> Result<Self, OutOfMemory> {
+        let filler = || Ranked(0, Held::In(Location::NOWHERE.into()));
+        // Half of the keys may be stale, and a sweep copies the rest.
+        let keys = match preallocate {
+            0 => 0,
+            _ => preallocate.saturating_add(MIN_STALE_KEYS).saturating_mul(4),
         };
-        // As many keys again may be stale before a sweep begins, and the two heaps trade places.
-        let keys = entries.saturating_add(MIN_STALE_KEYS).saturating_mul(2);
-        self.keys.reserve(keys, filler)?;
-        Ok(self.unswept.reserve(keys, filler)?)
+        let mut spares = Spares::new(keys, filler)?;
+        Ok(Self {
+            keys: Runs::new(&mut spares),
+            unswept: Runs::new(&mut spares),
+            spares,
+            open: None,
+        })
     }
 
-    /// The heap that has the first key.
     #[inline]
-    fn leading(&mut self) -> &mut Heap<Key> {
-        match (self.unswept.peek(), self.keys.peek()) {
-            (Some(old), new) if new.is_none_or(|new| old < new) => &mut self.unswept,
-            _ => &mut self.keys,
+    fn is_unswept_first(&self) -> bool {
+        (self.unswept.peek()).is_some_and(|old| self.keys.peek().is_none_or(|new| old < new))
+    }
+
+    #[inline]
+    fn first(&self) -> Option<&Key<O>> {
+        match self.is_sweeping() && self.is_unswept_first() {
+            true => self.unswept.peek(),
+            false => self.keys.peek(),
         }
     }
 
     /// No entry here is due earlier.
     #[inline]
     pub(super) fn earliest(&self) -> Nanos {
-        let first = |heap: &Heap<Key>| heap.peek().map_or(Nanos::NEVER, |key| key.deadline);
-        first(&self.keys).min(first(&self.unswept))
+        self.first().map_or(Nanos::NEVER, deadline_of)
     }
 
-    pub(super) fn push<O: Owner>(&mut self, arena: &Arena<O>, entry: Entry<O>, deadline: Nanos) {
+    /// Returns how many keys that made it sort.
+    #[inline]
+    pub(super) fn push(&mut self, arena: &Arena<O>, entry: Entry<O>, deadline: Nanos) -> usize {
+        let rank = u128::from(deadline.get()) << 64 | u128::from(entry.id().get());
+        let held = match entry.is_unique() {
+            true => Held::Here(entry),
+            false => Held::In(self.put_in_cell(arena, entry)),
+        };
+        self.keys.push(Ranked(rank, held), &mut self.spares)
+    }
+
+    fn put_in_cell(&mut self, arena: &Arena<O>, entry: Entry<O>) -> CellId {
         let cell = self.open.unwrap_or_else(|| {
             let chunk = arena.allocate();
             arena.owned(chunk).set_home(Home::Expiring);
@@ -95,57 +109,69 @@ impl Expiring {
         });
         let index = cell.index + 1;
         self.open = (usize::from(index) < CELLS).then_some(CellId { index, ..cell });
-        self.keys.push(Key {
-            deadline,
-            id: entry.id(),
-            location: Location::from(cell).0,
-        });
         let chunk = arena.owned(cell.chunk);
-        chunk.keys.set(chunk.keys.get() + 1);
+        chunk.keys.store(chunk.keys.load(Relaxed) + 1, Relaxed);
         chunk.unseal_with(cell, entry);
+        cell
     }
 
     /// Takes the first key.
-    pub(super) fn pop<O: Owner>(&mut self, arena: &Arena<O>) -> Option<Popped<O>> {
-        let key = self.leading().pop()?;
+    #[inline]
+    pub(super) fn pop(&mut self, arena: &Arena<O>) -> Option<Popped<O>> {
+        if self.is_sweeping() && self.is_unswept_first() {
+            return self.pop_unswept(arena);
+        }
+        let key = self.keys.pop(&mut self.spares)?;
         Some(self.redeem(arena, key))
     }
 
-    /// Takes any key, in constant time.
-    pub(super) fn pop_any<O: Owner>(&mut self, arena: &Arena<O>) -> Option<Popped<O>> {
-        let key = self.unswept.pop_leaf().or_else(|| self.keys.pop_leaf())?;
+    /// Takes the next key of the sweep.
+    pub(super) fn pop_unswept(&mut self, arena: &Arena<O>) -> Option<Popped<O>> {
+        let key = self.unswept.pop(&mut self.spares)?;
         Some(self.redeem(arena, key))
     }
 
     /// Whether the entry of the first key has been removed.
-    pub(super) fn is_first_stale<O: Owner>(&mut self, arena: &Arena<O>) -> bool {
-        let cell = self.leading().peek().map(Key::cell);
-        cell.is_some_and(|cell| arena.owned(cell.chunk).is_cell_empty(cell.index))
+    pub(super) fn is_first_stale(&self, arena: &Arena<O>) -> bool {
+        matches!(self.first(), Some(Ranked(_, Held::In(cell)))
+            if arena.owned(cell.chunk).is_cell_empty(cell.index))
     }
 
-    /// Begins a sweep if the `holes` pay for it. It goes on with `pop_any`, while `is_sweeping`.
-    pub(super) fn consider_sweep(&mut self, holes: &AtomicUsize) {
-        if self.wants_sweep(holes) {
-            holes.store(0, Relaxed);
-            mem::swap(&mut self.keys, &mut self.unswept);
-        }
-    }
-
+    /// Whether the `holes`, or the keys that have left their runs mostly empty, pay for a sweep.
     pub(super) fn wants_sweep(&self, holes: &AtomicUsize) -> bool {
-        !self.is_sweeping() && holes.load(Relaxed) >= MIN_STALE_KEYS.max(self.keys.len() / 2)
+        let keys = self.keys.len();
+        !self.is_sweeping()
+            && (holes.load(Relaxed) >= MIN_STALE_KEYS.max(keys / 2)
+                || self.keys.capacity() > 4 * (keys + MIN_STALE_KEYS))
     }
 
+    /// The sweep goes on with [`Self::pop_unswept`], for as long as [`Self::is_sweeping`].
+    pub(super) fn begin_sweep(&mut self, holes: &AtomicUsize) {
+        holes.store(0, Relaxed);
+        self.unswept.append(&mut self.keys, &mut self.spares);
+    }
+
+    #[inline]
     pub(super) fn is_sweeping(&self) -> bool {
-        !self.unswept.is_empty()
+        self.unswept.len() > 0
     }
 
-    /// Seals the key's cell, and lets the chunk go if that was its last key.
-    fn redeem<O: Owner>(&mut self, arena: &Arena<O>, key: Key) -> Popped<O> {
-        let cell = key.cell();
+    #[inline]
+    fn redeem(&mut self, arena: &Arena<O>, key: Key<O>) -> Popped<O> {
+        let deadline = deadline_of(&key);
+        let entry = match key.1 {
+            Held::Here(entry) => Some(entry),
+            Held::In(cell) => self.take_from_cell(arena, cell),
+        };
+        (deadline, entry)
+    }
+
+    /// Seals the cell, and lets its chunk go if no other key names that.
+    fn take_from_cell(&mut self, arena: &Arena<O>, cell: CellId) -> Option<Entry<O>> {
         let chunk = arena.owned(cell.chunk);
         let entry = chunk.seal(cell.index);
-        let keys = chunk.keys.get() - 1;
-        chunk.keys.set(keys);
+        let keys = chunk.keys.load(Relaxed) - 1;
+        chunk.keys.store(keys, Relaxed);
         match &mut self.open {
             _ if keys > 0 => {}
             Some(open) if open.chunk == cell.chunk => open.index = 0,
@@ -154,7 +180,6 @@ impl Expiring {
                 arena.recycle(cell.chunk);
             }
         }
-        let deadline = key.deadline;
-        Popped { deadline, entry }
+        entry
     }
 }

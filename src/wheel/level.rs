@@ -64,7 +64,7 @@ impl Level {
     /// Numbers this level's slots from the origin, without wrapping.
     #[inline]
     fn number(self, time: Nanos) -> u64 {
-        time.0 >> self.shift()
+        time.get() >> self.shift()
     }
 
     /// How many slots ahead of the clock this level's slots are taken.
@@ -123,18 +123,18 @@ impl Window {
 
     /// No deadline in it is earlier.
     pub(crate) fn start(self) -> Nanos {
-        Nanos(self.number << self.level.shift())
+        Nanos::new(self.number << self.level.shift())
     }
 
     /// Every deadline in it is earlier.
     pub(crate) fn end(self) -> Nanos {
-        Nanos((self.number + 1) << self.level.shift())
+        Nanos::new((self.number + 1) << self.level.shift())
     }
 
     /// When the wheel's driver takes its slot.
     #[inline]
     pub(crate) fn taken_at(self) -> Nanos {
-        Nanos(self.number.saturating_sub(self.level.lead()) << self.level.shift())
+        Nanos::new(self.number.saturating_sub(self.level.lead()) << self.level.shift())
     }
 
     /// The windows of one revolution from this one whose slots are in `occupied`, earliest first.
@@ -227,7 +227,7 @@ impl Elapsed {
             return Place::Inbox;
         }
         // Levels below this one span less than the distance, and the next spans twice as much.
-        let ticks = (deadline.0 - self.0.0) >> TICK_BITS;
+        let ticks = (deadline.get() - self.0.get()) >> TICK_BITS;
         let mut level = Level(((ticks >> 1) | 1).ilog2() as usize / LEVEL_BITS);
         if level.number(deadline) - level.number(self.0) >= SLOTS_PER_LEVEL as u64 {
             level.0 += 1;
@@ -241,7 +241,7 @@ impl Elapsed {
     pub(crate) fn span(self, level: Level) -> Range<Nanos> {
         let reach = |level: Level| {
             let number = level.number(self.0) + SLOTS_PER_LEVEL as u64;
-            Nanos(number.saturating_mul(1 << level.shift())).min(Nanos::NEVER)
+            Nanos::new(number.saturating_mul(1 << level.shift())).min(Nanos::NEVER)
         };
         let first = level.finer().map_or(level.window(self.0).end(), reach);
         first..reach(level)
@@ -264,7 +264,7 @@ mod tests {
     fn times() -> impl Strategy<Value = u64> {
         (any::<u64>(), 1..64u32, 0..63u32, -2..=2i64).prop_map(|(bits, size, edge, nudge)| {
             let time = (bits >> size >> edge << edge).saturating_add_signed(nudge);
-            time.min(Nanos::LAST.0)
+            time.min(Nanos::LAST.get())
         })
     }
 
@@ -282,7 +282,7 @@ mod tests {
     #[test]
     fn the_last_deadline_is_found_from_any_distance() {
         for bits in TICK_BITS..63 {
-            let elapsed = Elapsed(Nanos(Nanos::LAST.0 - (1 << bits)));
+            let elapsed = Elapsed(Nanos::new(Nanos::LAST.get() - (1 << bits)));
             let Place::Window(window) = elapsed.place(Nanos::LAST) else {
                 panic!("2^{bits} ns is a tick or more");
             };
@@ -304,10 +304,10 @@ mod tests {
 
         #[test]
         fn a_deadline_is_found_in_time_and_then_cascades(now in times(), delay in times()) {
-            let elapsed = Elapsed(Nanos(now));
-            let deadline = Nanos((now + delay).min(Nanos::LAST.0));
+            let elapsed = Elapsed(Nanos::new(now));
+            let deadline = Nanos::new((now + delay).min(Nanos::LAST.get()));
             let Place::Window(window) = elapsed.place(deadline) else {
-                prop_assert_eq!(deadline.0 >> TICK_BITS, now >> TICK_BITS);
+                prop_assert_eq!(deadline.get() >> TICK_BITS, now >> TICK_BITS);
                 return Ok(());
             };
             prop_assert!(!elapsed.has_passed(window) && window.start() <= deadline);

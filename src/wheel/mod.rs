@@ -1,7 +1,8 @@
 //! The hierarchical timing wheel, where tasks wait for their deadlines.
 //!
 //! Any thread inserts and removes entries through [`Wheel`], with no lock. One thread at a time
-//! advances it, through [`WheelDriver`].
+//! advances it, through [`WheelDriver`](driver::WheelDriver). [`Timers`] joins the two, and knows when
+//! the next poll is due.
 //!
 //! ```text
 //!     shard ── slot ──▶ chunk ──▶ chunk ──▶ chunk        a cell is empty, holds an entry, or is sealed
@@ -18,9 +19,8 @@
 //! | crowd | A slot so full that it is sorted ahead of its time |
 //! | hole, repack | A cell that a cancel has emptied; a cascade whose only purpose is to close holes |
 //!
-//! An entry is in a cell for as long as it is in the wheel, except while a thread moves it to another.
-//! A cascade has one chunk's entries in hand at a time, and a shutdown has them all. So `cancel` can
-//! nearly always take an entry out at once.
+//! An entry that another thread could cancel or move is in a cell for as long as it is in the wheel,
+//! except while a cascade has its chunk in hand. So `cancel` can nearly always take it out at once.
 //!
 //! # Inserting, against the driver taking the slot
 //!
@@ -54,8 +54,7 @@
 //! 2. **Chunks are named by number**, and reached only through the [`Arena`]. A number that is out of
 //!    date, or is another wheel's, leads to no chunk or to a live one, and never to freed memory.
 //! 3. **A chunk is freed** only with the wheel, or a grace period after its number stopped leading
-//!    to it. A thread is pinned while it uses a chunk that can be freed. The same goes for a page
-//!    of the directory.
+//!    to it. A thread is pinned while it uses a chunk that can be freed.
 //!
 //! A chunk is reused without a grace period, so a slow thread may be looking at one that now serves
 //! another slot. That loses no entry: the driver seals every cell before it lets a chunk go, and an
@@ -64,7 +63,6 @@
 
 mod arena;
 mod chunk;
-mod directory;
 mod driver;
 mod expiring;
 pub(crate) mod level;
@@ -72,28 +70,28 @@ mod plan;
 mod slots;
 #[cfg(test)]
 mod tests;
+mod timers;
+mod walk;
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_utils::CachePadded;
 
 use self::arena::Arena;
 use self::chunk::{CELLS, CellId, Home};
-#[cfg(tourbillon_loom)]
-pub use self::directory::model as directory_model;
-pub(crate) use self::driver::{Budget, WheelDriver};
 use self::level::{Elapsed, Place, SlotId};
 use self::plan::CROWD_CHUNKS;
 use self::slots::{MIN_WASTED_CHUNKS, Put, Slots};
-use crate::clock::Nanos;
-use crate::task::{Entry, Kind, Owner, TaskRef};
+pub(crate) use self::timers::{Locking, Notify, Poller, Slice, Timers};
+use crate::clock::{AtomicNanos, Nanos};
+use crate::task::{Entry, Owner, TaskRef};
 use crate::util::OutOfMemory;
 use crate::util::epoch::{self, Guard};
 use crate::util::shard::{Shard, ShardCount, Sharded};
-use crate::util::sync::{AtomicIsize, AtomicU64, AtomicUsize, fence, scaled};
+use crate::util::sync::{AtomicUsize, fence, scaled};
 
 #[must_use = "an entry that the driver may not find must be taken back"]
-pub(crate) enum Inserted {
+enum Inserted {
     /// The wheel must be polled by this time.
     PollBy(Nanos),
     /// The driver took or passed the slot meanwhile.
@@ -104,55 +102,47 @@ pub(crate) enum Inserted {
 /// expiring entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use = "a sparse wheel keeps its memory until it is polled"]
-pub(crate) enum Density {
+enum Density {
     Fine,
     Sparse,
 }
 
-pub(crate) struct Wheel<O: Owner> {
+struct Wheel<O: Owner> {
     shards: Sharded<CachePadded<Slots>>,
     arena: Arena<O>,
-    elapsed: CachePadded<AtomicU64>,
+    elapsed: CachePadded<AtomicNanos>,
     /// When the next crowded slot should be sorted.
-    next_crowd: CachePadded<AtomicU64>,
+    next_crowd: CachePadded<AtomicNanos>,
     /// Entries that have been removed from the expiring chunks since the last sweep.
     expiring_holes: CachePadded<AtomicUsize>,
-    /// Cancelled tasks whose entries were in no cell, for promise 8's bound on them. The canceller adds
-    /// one, and whoever drops the entry subtracts it, which may come first.
-    cancelled_in_flight: CachePadded<AtomicIsize>,
 }
 
 impl<O: Owner> Wheel<O> {
     /// A wheel that holds `preallocate` entries without calling the allocator.
-    pub(crate) fn new(
-        shards: ShardCount,
-        now: Nanos,
-        preallocate: usize,
-    ) -> Result<Self, OutOfMemory> {
+    fn new(shards: ShardCount, now: Nanos, preallocate: usize) -> Result<Self, OutOfMemory> {
         Ok(Self {
             arena: Arena::new(shards, chunks_for(preallocate, shards))?,
             shards: Sharded::new(shards, |shard| Slots::new(shard).into()),
-            elapsed: AtomicU64::new(now.0).into(),
-            next_crowd: AtomicU64::new(Nanos::NEVER.0).into(),
+            elapsed: AtomicNanos::new(now).into(),
+            next_crowd: AtomicNanos::new(Nanos::NEVER).into(),
             expiring_holes: AtomicUsize::new(0).into(),
-            cancelled_in_flight: AtomicIsize::new(0).into(),
         })
     }
 
     #[inline]
     fn elapsed(&self) -> Elapsed {
         // SeqCst, with the fence in `WheelDriver::take_passed`: see the module's first protocol.
-        Elapsed(Nanos(self.elapsed.load(SeqCst)))
+        Elapsed(self.elapsed.load(SeqCst))
     }
 
     /// A pin for a run of steps, if they may need any. Theirs then cost no fence.
-    pub(crate) fn pin(&self) -> Option<Guard> {
+    fn pin(&self) -> Option<Guard> {
         self.arena.has_overflowed().then(epoch::pin)
     }
 
     /// Inserts the entry of a task that no other thread can cancel or move yet.
     #[inline]
-    pub(crate) fn insert(&self, entry: Entry<O>, deadline: Nanos) -> Inserted {
+    fn insert(&self, entry: Entry<O>, deadline: Nanos) -> Inserted {
         self.insert_in(self.shards.count().current(), entry, deadline)
     }
 
@@ -189,14 +179,8 @@ impl<O: Owner> Wheel<O> {
         }
     }
 
-    /// Inserts the entry of `task`, which other threads may be changing, and returns when the wheel
-    /// must be polled for it.
-    pub(crate) fn reinsert(&self, entry: Entry<O>, task: &TaskRef<O>) -> Nanos {
-        self.reinsert_with(entry, task, |entry, at| self.insert(entry, at))
-    }
-
-    /// Publishes an entry with `put`, under the deadline that its task has now. It repeats only when
-    /// another thread has made progress.
+    /// Publishes an entry with `put`, under the deadline that its task has now, and returns when the
+    /// wheel must be polled for it. It repeats only when another thread has made progress.
     #[inline]
     fn reinsert_with(
         &self,
@@ -206,7 +190,6 @@ impl<O: Owner> Wheel<O> {
     ) -> Nanos {
         loop {
             let Some(deadline) = task.state().deadline() else {
-                self.drop_cancelled(entry);
                 return Nanos::NEVER;
             };
             let inserted = put(entry, deadline);
@@ -227,7 +210,7 @@ impl<O: Owner> Wheel<O> {
 
     /// Takes `task`'s entry out of the cell that the task names, if it is there.
     #[inline]
-    pub(crate) fn remove(&self, task: &TaskRef<O>) -> Option<(Entry<O>, Density)> {
+    fn remove(&self, task: &TaskRef<O>) -> Option<(Entry<O>, Density)> {
         let cell = CellId::from(task.location());
         let chunk = self.arena.get(cell.chunk)?;
         let entry = chunk.take(cell.index, task)?;
@@ -245,7 +228,7 @@ impl<O: Owner> Wheel<O> {
     /// Takes the entry of a task that this thread has just cancelled or moved earlier. If there is
     /// none to take, the thread that holds it will see the change.
     #[inline]
-    pub(crate) fn remove_changed(&self, task: &TaskRef<O>) -> Option<(Entry<O>, Density)> {
+    fn remove_changed(&self, task: &TaskRef<O>) -> Option<(Entry<O>, Density)> {
         self.remove(task).or_else(|| self.remove_after_fence(task))
     }
 
@@ -254,35 +237,6 @@ impl<O: Owner> Wheel<O> {
         // With the fence in `reinsert_with`: this finds the new cell, or that finds the change.
         fence(SeqCst);
         self.remove(task)
-    }
-
-    /// Counts a cancelled task whose entry another thread will [drop](Self::drop_cancelled).
-    pub(crate) fn note_cancelled_in_flight(&self, task: &TaskRef<O>) {
-        self.count_in_flight(task, 1);
-    }
-
-    /// Drops the entry of a task that another thread cancelled.
-    pub(crate) fn drop_cancelled(&self, entry: Entry<O>) {
-        self.forget_cancelled_in_flight(&entry);
-        drop(entry);
-    }
-
-    /// The same, for an entry that the caller drops later.
-    pub(crate) fn forget_cancelled_in_flight(&self, entry: &Entry<O>) {
-        self.count_in_flight(entry, -1);
-    }
-
-    fn count_in_flight(&self, task: &TaskRef<O>, change: isize) {
-        // An async timer never waits for a worker, so it cannot pile up behind one.
-        if task.kind() != Kind::Waker {
-            self.cancelled_in_flight.fetch_add(change, Relaxed);
-        }
-    }
-
-    /// How many cancelled tasks still have an entry, which as a rule is in the run queue.
-    #[inline]
-    pub(crate) fn cancelled_in_flight(&self) -> usize {
-        self.cancelled_in_flight.load(Relaxed).max(0) as usize
     }
 }
 

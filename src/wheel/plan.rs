@@ -57,7 +57,7 @@ impl<O: Owner> Wheel<O> {
     }
 
     /// A guess at when a poll will be needed after the one at `next`. It may be too late.
-    pub(crate) fn following_poll(&self, next: Nanos) -> Nanos {
+    pub(super) fn following_poll(&self, next: Nanos) -> Nanos {
         let after_next = |level| {
             let mut times = self.windows(level).map(|window| self.poll_time(window));
             times.find(|&time| time > next)
@@ -81,7 +81,7 @@ impl<O: Owner> Wheel<O> {
         let time = self.crowd_time(window);
         if !time.is_never() {
             // Relaxed: a crowd that the driver misses is only sorted later.
-            self.next_crowd.fetch_min(time.0, Relaxed);
+            self.next_crowd.lower(time, Relaxed);
         }
         time
     }

@@ -13,13 +13,13 @@ use super::Density;
 use super::arena::Arena;
 use super::chunk::{CELLS, CellId, Chunk, ChunkId, Filled, Home, SlotVersion, UNLISTED};
 use super::level::{Level, Mask, SlotId};
-use crate::clock::Nanos;
+use crate::clock::{AtomicNanos, Nanos};
 use crate::task::{Entry, Owner};
 use crate::util::meter;
 use crate::util::shard::Shard;
 use crate::util::stack::{END, Head};
 use crate::util::sync::hint::{HintU32, HintU64};
-use crate::util::sync::{AtomicU32, AtomicU64, fence, scaled};
+use crate::util::sync::{AtomicU32, AtomicU64, Update, fence, scaled};
 
 /// Holes that would fill fewer chunks than this, 128 KiB, are not worth a wake-up.
 pub(super) const MIN_WASTED_CHUNKS: u64 = scaled(256, 1) as u64;
@@ -32,7 +32,7 @@ struct Slot {
     /// A [`Head`]: the newest chunk, and a version that rises each time that the slot is taken.
     list: AtomicU64,
     /// No entry in the slot has an earlier deadline. A cancel does not raise it.
-    earliest: AtomicU64,
+    earliest: AtomicNanos,
     /// The chunk that the last insertion used.
     current: HintU32,
     /// The top of the stack of other chunks that have holes.
@@ -77,7 +77,7 @@ impl Slots {
     pub(super) fn new(shard: Shard) -> Self {
         let empty = |_| Slot {
             list: AtomicU64::new(Head::EMPTY.pack()),
-            earliest: AtomicU64::new(Nanos::NEVER.0),
+            earliest: AtomicNanos::new(Nanos::NEVER),
             current: HintU32::from(END),
             partial: AtomicU32::new(END),
             len: HintU32::default(),
@@ -116,7 +116,7 @@ impl Slots {
     }
 
     pub(super) fn earliest(&self, slot: SlotId) -> Nanos {
-        Nanos(self.slots[slot.index()].earliest.load(Relaxed))
+        self.slots[slot.index()].earliest.load(Relaxed)
     }
 
     pub(super) fn len(&self, slot: SlotId) -> u32 {
@@ -146,9 +146,7 @@ impl Slots {
     fn announce(&self, slot: &Slot, version: SlotVersion, deadline: Nanos, put: Put) -> Put {
         // Every inserter checks both, because the one that linked the chunk may be preempted. SeqCst,
         // with the driver's fences: it reads these writes, or the loads that follow read its own.
-        if deadline.0 < slot.earliest.load(SeqCst) {
-            slot.earliest.fetch_min(deadline.0, SeqCst);
-        }
+        slot.earliest.lower(deadline, SeqCst);
         if !self.is_occupied(version.slot()) {
             let (word, bit) = self.occupied_bit(version.slot());
             word.fetch_or(bit, SeqCst);
@@ -208,7 +206,7 @@ impl Slots {
                 Some(head.pack())
             };
             // Release publishes the link and the open cells to `take`. Acquire: see `put`.
-            let (Ok(list) | Err(list)) = slot.list.fetch_update(AcqRel, Relaxed, push);
+            let (Ok(list) | Err(list)) = slot.list.update_if(AcqRel, Relaxed, push);
             // Only now, so that no stale hint leads another inserter to a chunk that is in no list.
             let version = SlotVersion::new(self.shard, version.slot(), list);
             chunk.set_home(Home::Slot(version));
@@ -297,7 +295,7 @@ impl Slots {
         slot.current.set(END);
         slot.partial.store(END, Relaxed);
         slot.len.set(0);
-        let before = slot.earliest.swap(Nanos::NEVER.0, Relaxed);
+        let before = slot.earliest.swap(Nanos::NEVER, Relaxed);
         let emptied = Head::unpack(slot.list.load(Relaxed)).succeeded_by(END);
         // Acquire: the links are written. Release: see `put`.
         let first = Head::unpack(slot.list.swap(emptied.pack(), AcqRel)).first;
@@ -306,7 +304,7 @@ impl Slots {
         fence(SeqCst);
         (first != END).then(|| Taken {
             first: ChunkId(first),
-            earliest: Nanos(before.min(slot.earliest.load(Relaxed))),
+            earliest: before.min(slot.earliest.load(Relaxed)),
         })
     }
 }

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use super::chunk::ChunkId;
+use super::driver::{Budget, WheelDriver};
 use super::level::Level;
 use super::*;
 use crate::task::{BlockPool, Metadata, Once};
@@ -13,9 +14,9 @@ use crate::util::trace::Spans;
 use crate::util::{epoch, meter};
 
 /// A few fine slots away, and on no boundary.
-const SOON: Nanos = Nanos(5_000_123);
-const SECOND: Nanos = Nanos(1_000_000_000);
-const HOUR: Nanos = Nanos(3600 * SECOND.0);
+const SOON: Nanos = Nanos::new(5_000_123);
+const SECOND: Nanos = Nanos::new(1_000_000_000);
+const HOUR: Nanos = Nanos::new(3600 * SECOND.get());
 const UNLIMITED: Budget = Budget(usize::MAX);
 
 #[repr(align(2))]
@@ -25,8 +26,6 @@ impl Owner for NoOwner {
     fn reserve(&self) -> Option<&BlockPool> {
         None
     }
-
-    fn release(_: Arc<Self>) {}
 }
 
 type Task = TaskRef<NoOwner>;
@@ -103,11 +102,16 @@ impl Rig {
 fn one_sleep_ends_at_the_earliest_deadline_of_a_fine_slot_or_of_the_inbox() {
     let _turn = meter::take_turn();
     let rig = Rig::new();
-    for deadline in [Nanos(SOON.0 + 7), SOON, Nanos(SOON.0 / 2), Nanos(1)] {
+    for deadline in [
+        Nanos::new(SOON.get() + 7),
+        SOON,
+        Nanos::new(SOON.get() / 2),
+        Nanos::new(1),
+    ] {
         rig.insert(deadline);
         assert_eq!(rig.next_poll(), deadline);
     }
-    assert_eq!(rig.wheel.following_poll(Nanos(SOON.0 / 2)), SOON);
+    assert_eq!(rig.wheel.following_poll(Nanos::new(SOON.get() / 2)), SOON);
 }
 
 #[test]
@@ -130,7 +134,7 @@ fn abandoned_slots_are_cleared_in_slices() {
     let _turn = meter::take_turn();
     let mut rig = Rig::new();
     for hours in 1..=50 {
-        let _ = rig.remove(&rig.insert(Nanos(HOUR.0 * hours)));
+        let _ = rig.remove(&rig.insert(Nanos::new(HOUR.get() * hours)));
     }
     rig.poll(Nanos::ZERO, Budget(32));
     assert!(Level::all().any(|level| rig.wheel.occupied(level) != 0));
@@ -155,8 +159,8 @@ fn a_cascade_goes_in_slices_and_holds_back_nothing_before_its_earliest_deadline(
     let taken_at = rig.next_poll();
     assert_eq!(rig.poll(taken_at, Budget(0)), 0);
 
-    let probe = Nanos(SECOND.0 - 1);
-    rig.insert(probe);
+    let probe = Nanos::new(SECOND.get() - 1);
+    let _cancellable = rig.insert(probe);
     assert_eq!((rig.poll(probe, Budget(0)), moved()), (1, 0));
     assert_eq!((rig.poll(probe, Budget(1)), rig.next_poll()), (0, probe));
     assert_eq!(moved(), CELLS);
@@ -220,8 +224,8 @@ fn a_shard_is_repacked_once_half_of_it_and_256_chunks_are_holes() {
 fn an_expiring_entry_is_removed_like_any_other_and_its_key_is_swept() {
     let _turn = meter::take_turn();
     let mut rig = Rig::new();
-    rig.insert(Nanos(1));
-    let tasks = rig.fill_chunks(40, Nanos(2));
+    rig.insert(Nanos::new(1));
+    let tasks = rig.fill_chunks(40, Nanos::new(2));
     rig.poll(Nanos::ZERO, UNLIMITED);
     let asked = tasks
         .iter()
@@ -231,8 +235,8 @@ fn an_expiring_entry_is_removed_like_any_other_and_its_key_is_swept() {
     rig.poll(Nanos::ZERO, UNLIMITED);
     let work = crate::util::meter::work();
     assert_eq!(
-        (rig.next_poll(), rig.poll(Nanos(2), UNLIMITED)),
-        (Nanos(1), 1)
+        (rig.next_poll(), rig.poll(Nanos::new(2), UNLIMITED)),
+        (Nanos::new(1), 1)
     );
     assert!(crate::util::meter::work() - work < 100);
 }

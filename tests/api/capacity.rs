@@ -5,7 +5,9 @@ use std::pin::Pin;
 use std::task::{Context, Waker};
 use std::thread;
 
-use tourbillon::{Builder, Handle, RejectReason, Repeat, Simulation, TaskStatus, WhenFull};
+use tourbillon::{
+    Builder, Handle, Priority, RejectReason, Repeat, Simulation, TaskStatus, WhenFull,
+};
 
 use crate::support::*;
 
@@ -340,51 +342,36 @@ fn a_zero_period_is_rejected_under_every_policy() {
 }
 
 #[test]
-fn cancelled_tasks_cannot_pile_up_behind_a_blocked_worker() {
-    for capacity in [10, 100_000] {
-        let scheduler = one_worker().capacity(capacity).build().unwrap();
-        let gate = block_worker(&scheduler);
-        let limit = capacity.max(65_536);
-        let submit_and_cancel = || scheduler.submit(|| ()).is_ok_and(|task| task.cancel());
-        let accepted = (0..2 * limit).take_while(|_| submit_and_cancel()).count();
-        assert!(
-            (limit..=limit + 1).contains(&accepted),
-            "{accepted} of {limit}"
-        );
-        assert_eq!(refusal(scheduler.submit(|| ())), FULL);
-        assert_eq!(scheduler.metrics().pending, 0);
-        assert!(scheduler.schedule(HOUR, || ()).unwrap().cancel());
-
-        gate.open();
-        eventually(|| scheduler.submit(|| ()).is_ok());
+fn cancelled_tasks_keep_no_task_out() {
+    for kind in Kind::ALL {
+        let mut host = kind.build(one_worker().capacity(1000));
+        let gate = host.hold();
+        let tenant = host.with_priority(Priority::Low).group_with_capacity(1);
+        for _ in 0..150_000 {
+            assert!(tenant.submit(|| ()).unwrap().cancel());
+        }
+        let urgent = host.with_priority(Priority::High).submit(|| 7).unwrap();
+        assert!(host.schedule(HOUR, || ()).is_ok());
+        assert_eq!((host.metrics().pending, host.metrics().queued), (2, 1));
+        drop(gate);
+        assert_eq!(host.finish(urgent).unwrap(), 7);
     }
 }
 
 #[test]
-fn cancelled_tasks_that_came_due_cannot_pile_up_either() {
-    const BATCH: usize = 4096;
-    for capacity in [BATCH, 70_000] {
-        let scheduler = one_worker().capacity(capacity).build().unwrap();
-        let gate = block_worker(&scheduler);
-        let limit = 2 * capacity.max(65_536);
-        let mut cancelled = 0;
-        while cancelled <= limit {
-            let tasks = (0..BATCH).map(|_| scheduler.schedule(HOUR, || ()).unwrap());
-            let tasks = Vec::from_iter(tasks);
-            assert!(tasks.iter().all(|task| task.reschedule(NOW)));
-            await_release(&scheduler);
-            cancelled += tasks.iter().filter(|task| task.cancel()).count();
+fn a_job_that_submits_its_next_step_to_a_full_scheduler_is_refused_before_the_stack_overflows() {
+    fn step(handle: Handle, depth: usize, refused_at: Log<usize>) {
+        let (again, log) = (handle.clone(), refused_at.clone());
+        if refusal(handle.execute(move || step(again, depth + 1, log))) == FULL {
+            refused_at.push(depth);
         }
-        assert_eq!(scheduler.metrics().pending, 0);
-        assert_eq!(refusal(scheduler.schedule(HOUR, || ())), FULL);
-        assert_eq!(
-            refusal(scheduler.schedule_at_fixed_rate(HOUR, HOUR, || ())),
-            FULL
-        );
-
-        gate.open();
-        eventually(|| scheduler.schedule(HOUR, || ()).is_ok());
-        eventually(|| scheduler.submit(|| ()).is_ok());
+    }
+    for host in full_hosts(WhenFull::CallerRuns) {
+        let refused_at = Log::default();
+        step(Handle::clone(&host), 0, refused_at.clone());
+        let refused_at = refused_at.take();
+        assert!(matches!(refused_at[..], [4..100]), "{refused_at:?}");
+        assert_eq!(host.metrics().caller_ran, refused_at[0] as u64);
     }
 }
 

@@ -186,11 +186,8 @@ fn calls_go_through_while_the_timer_thread_has_yet_to_start() {
 #[test]
 fn an_idle_worker_meets_deadlines_without_the_timer_thread() {
     let (scheduler, _gate) = without_timer_thread();
-    // Scheduled while the worker is busy, because it takes the timer thread to disturb its sleep.
-    let busy = block_worker(&scheduler);
     let task = scheduler.schedule(ms(20), || ()).unwrap();
     let await_alarm = start_async_timer(&scheduler, ms(40));
-    busy.open();
     finish(task).unwrap();
     await_alarm();
 }
@@ -203,4 +200,67 @@ fn a_sleeping_worker_is_told_of_a_new_deadline() {
         thread::sleep(A_WHILE);
         start_async_timer(&scheduler, ms(5))().name() == Some("pool-1")
     });
+}
+
+#[test]
+fn a_slow_stall_hook_delays_no_timer_while_a_worker_is_idle() {
+    let (hook, pass) = gate();
+    let pass = Mutex::new(pass);
+    let builder = Scheduler::builder().workers(4);
+    let scheduler = (builder.on_stall(ms(1), move |_| pass.lock().unwrap()()))
+        .build()
+        .unwrap();
+    let _stalled = block_worker(&scheduler);
+    hook.await_arrival();
+    // The first two take the watcher with them, so each time a sleeper has to take its place.
+    let slow = [1, 5].map(|millis| {
+        let (gate, pass) = gate();
+        scheduler.schedule(ms(millis), pass).unwrap();
+        gate
+    });
+    finish(scheduler.schedule(ms(10), || ()).unwrap()).unwrap();
+    start_async_timer(&scheduler, ms(1))();
+    drop((slow, hook));
+}
+
+#[test]
+fn a_slow_thread_factory_delays_no_timer_while_a_worker_is_idle() {
+    let ((factory, pass), workers) = (gate(), AtomicUsize::new(0));
+    let pass = Mutex::new(pass);
+    let builder = Scheduler::builder().workers(2).keep_alive(ms(100));
+    let builder = builder.thread_factory(move |spec| {
+        if spec.worker_index().is_some() && workers.fetch_add(1, SeqCst) == 3 {
+            pass.lock().unwrap()();
+        }
+        spec.builder().spawn(|| spec.run())
+    });
+    let scheduler = builder.build().unwrap();
+    eventually(|| scheduler.metrics().workers == 0);
+    let (busy, waiting) = (block_worker(&scheduler), scheduler.submit(|| ()).unwrap());
+    factory.await_arrival();
+    busy.open();
+    finish(waiting).unwrap();
+    finish(scheduler.schedule(ms(1), || ()).unwrap()).unwrap();
+    factory.open();
+}
+
+#[test]
+fn a_slow_waker_delays_no_other_while_a_thread_is_free() {
+    for (workers, blocked) in [(3, 0), (2, 1), (1, 0)] {
+        let scheduler = Scheduler::new(workers).unwrap();
+        let _blocked = block_workers(&scheduler, blocked);
+        let deadline = Instant::now() + ms(20);
+        let (gates, _sleeps): (Vec<_>, Vec<_>) = (0..2)
+            .map(|_| {
+                let (gate, pass) = gate();
+                let pass = Mutex::new(pass);
+                (
+                    gate,
+                    sleep_calling(&scheduler, deadline, move || pass.lock().unwrap()()),
+                )
+            })
+            .unzip();
+        gates.iter().for_each(Gate::await_arrival);
+        drop(gates);
+    }
 }

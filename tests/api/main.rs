@@ -21,6 +21,7 @@ mod order;
 mod panics;
 mod periodic;
 mod priorities;
+mod recursion;
 mod reentrancy;
 mod repeat;
 mod reschedule;

@@ -1,9 +1,10 @@
 //! Promise 3: deadline order, and the order of submission among equal deadlines.
 
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use tourbillon::{Handle, Simulation, TaskHandle};
+use tourbillon::{Handle, Simulation, TaskHandle, Timer};
 
 use crate::support::*;
 
@@ -272,4 +273,76 @@ fn a_task_that_came_due_in_a_stall_runs_before_one_submitted_after_it() {
         host.run_until(|| log.count() > overdue);
         assert!(log.take().is_sorted(), "with {overdue} overdue");
     }
+}
+
+#[test]
+fn timers_that_arm_each_other_for_the_past_overtake_no_task() {
+    for (kind, back) in Kind::ALL
+        .into_iter()
+        .flat_map(|kind| [NOW, SECOND].map(|back| (kind, back)))
+    {
+        let mut host = kind.host();
+        let (gate, log, past) = (host.hold(), Log::default(), host.now() - back);
+        let timers = Arc::new(OnceLock::<[Timer; 2]>::new());
+        let pair = [1, 0].map(|other| {
+            let (timers, log, clock) = (Arc::downgrade(&timers), log.clone(), host.clone());
+            let arm_other = move || {
+                log.push("timer");
+                let when = if back.is_zero() { clock.now() } else { past };
+                if let Some(timers) = timers.upgrade().filter(|_| log.count() < 1000) {
+                    timers.get().unwrap()[other].arm_at(when);
+                }
+            };
+            host.timer(arm_other).unwrap()
+        });
+        let task = host.submit(log.task("task")).unwrap();
+        assert!(timers.get_or_init(|| pair)[0].arm_at(past));
+        drop(gate);
+        host.finish(task).unwrap();
+        assert_eq!(log.take()[0], "task");
+    }
+}
+
+#[test]
+fn a_timer_that_is_armed_for_now_goes_before_a_later_submission() {
+    for mut host in Kind::THREADLESS.map(Kind::host) {
+        let log = Log::default();
+        let timers = [0, 2].map(|index| host.timer(log.task(index)).unwrap());
+        assert!(timers[0].arm(NOW));
+        host.execute(log.task(1)).unwrap();
+        assert!(timers[1].arm_at(host.now() - SECOND));
+        host.run_until(|| log.count() == 3);
+        assert_eq!(log.take(), [0, 1, 2]);
+    }
+}
+
+#[test]
+fn a_crowd_that_came_due_while_a_driver_was_away_goes_before_what_was_submitted_since() {
+    const EACH: usize = 3000;
+    let (mut host, log) = (Kind::Driver.host(), Log::default());
+    for round in 0..2 {
+        let deadline = host.now() + ms(200);
+        for index in 0..EACH {
+            host.schedule_at(deadline, log.task((2 * round, index)))
+                .unwrap();
+        }
+        host.stall(deadline.saturating_duration_since(host.now()));
+        (0..EACH).for_each(|index| host.execute(log.task((2 * round + 1, index))).unwrap());
+    }
+    host.run_until(|| log.count() == 4 * EACH);
+    assert!(log.take().is_sorted());
+}
+
+#[test]
+fn a_place_that_a_moved_task_has_kept_serves_for_one_run() {
+    let (mut sim, log) = (Simulation::new(), Log::default());
+    let periodic = sim
+        .schedule_at_fixed_rate(NOW, ms(1), log.task("periodic"))
+        .unwrap();
+    assert!(periodic.reschedule(SECOND) && periodic.reschedule(NOW));
+    sim.execute(log.task("one-shot")).unwrap();
+    assert!(sim.step());
+    sim.stall(ms(1));
+    sim.advance(NOW);
+    assert_eq!(log.take(), ["periodic", "one-shot", "periodic"]);
 }

@@ -1,7 +1,6 @@
 //! Waiting for room: `reserve`, `reserve_blocking` and `Permit`.
 
 use std::task::Poll;
-use std::thread;
 use std::time::Instant;
 
 use tourbillon::RejectReason::{self, Full, Shutdown};
@@ -259,81 +258,5 @@ fn shutdown_ends_every_wait_and_no_permit_holds_up_termination() {
             assert_eq!((refused.reason(), refused.into_inner()()), (Shutdown, 7));
         }
         assert_eq!(host.metrics().pending, 0);
-    }
-}
-
-#[test]
-fn a_permit_is_exempt_from_the_bound_on_cancelled_tasks() {
-    let host = Kind::Driver.build(one_worker().capacity(2));
-    let held = permit(&host);
-    let refused = (0..200_000).find_map(|_| host.submit(|| ()).map(|task| task.cancel()).err());
-    assert_eq!(refused.map(|refused| refused.reason()), Some(Full));
-    assert!(held.submit(|| ()).is_ok());
-    // It has swept them out, so that permits cannot pile up more.
-    assert!(host.submit(|| ()).is_ok());
-}
-
-#[test]
-fn delayed_tasks_of_permits_do_not_pile_up_once_cancelled() {
-    const BATCH: usize = 1000;
-    let host = Kind::Scheduler.build(one_worker().capacity(BATCH));
-    let _blocked = host.hold();
-    // Without a sweep, these are more than the bound on cancelled tasks for any submission.
-    for _ in 0..150 {
-        let schedule = |_| permit(&host).schedule(ns(1), || ()).unwrap();
-        let tasks: Vec<_> = (0..BATCH).map(schedule).collect();
-        eventually(|| host.metrics().queued == BATCH);
-        assert!(tasks.iter().all(|task| task.cancel()));
-    }
-    assert!(host.schedule(HOUR, || ()).is_ok());
-}
-
-#[test]
-fn a_waker_may_use_the_scheduler() {
-    use std::sync::Arc;
-    use std::task::{Context, Wake, Waker};
-
-    struct Retry(Handle, Log<RejectReason>);
-
-    impl Wake for Retry {
-        fn wake(self: Arc<Self>) {
-            self.1.push(self.0.reserve_blocking(NOW).unwrap_err());
-        }
-    }
-
-    without_hanging(|| {
-        let (host, log) = (Kind::Driver.build(one_worker().capacity(1)), Log::default());
-        let waker = Waker::from(Arc::new(Retry(host.clone(), log.clone())));
-        let (held, mut reserves) = (permit(&host), [host.reserve(), host.reserve()]);
-        for reserve in &mut reserves {
-            let polled = std::pin::Pin::new(reserve).poll(&mut Context::from_waker(&waker));
-            assert!(polled.is_pending());
-        }
-        drop(held);
-        host.shutdown();
-        assert_eq!(log.take(), [Full, Shutdown]);
-    });
-}
-
-#[test]
-fn producers_that_wait_are_never_rejected_and_never_overfill() {
-    const EACH: usize = 2000;
-    for kind in Kind::REAL_TIME {
-        let (mut host, tally) = (kind.build(one_worker().capacity(16)), Tally::default());
-        let (root, group) = (host.clone(), host.group_with_capacity(8));
-        thread::scope(|scope| {
-            for (handle, capacity) in [(&root, 16), (&root, 16), (&*group, 8), (&*group, 8)] {
-                let tally = &tally;
-                scope.spawn(move || {
-                    for _ in 0..EACH {
-                        let permit = handle.reserve_blocking(PATIENCE).unwrap();
-                        assert!(handle.metrics().pending <= capacity);
-                        permit.submit(tally.task()).unwrap();
-                    }
-                });
-            }
-            host.run_until(|| tally.runs() == 4 * EACH);
-        });
-        assert_eq!((root.metrics().rejected, root.metrics().pending), (0, 0));
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::thread;
 
-use tourbillon::{Handle, Priority, Repeat, TaskSnapshot, TaskStatus};
+use tourbillon::{Handle, Priority, Repeat, Scheduler, Simulation, TaskSnapshot, TaskStatus};
 
 use crate::support::*;
 
@@ -245,4 +245,55 @@ fn short_runs_and_hosts_without_threads_report_no_stall() {
         host.call(|| thread::sleep(ms(10)));
         assert_eq!(stalls.take(), []);
     }
+}
+
+#[test]
+fn a_queued_task_that_was_moved_later_counts_again_when_it_is_due() {
+    let mut sim = Simulation::new();
+    let group = sim.group();
+    let task = group.submit(|| ()).unwrap();
+    assert!(task.reschedule(SECOND));
+    sim.stall(SECOND);
+    assert_eq!((sim.metrics().queued, group.metrics().queued), (1, 1));
+    assert_eq!((sim.advance(NOW), sim.metrics().queued), (1, 0));
+}
+
+#[test]
+fn queued_is_exact_after_cancels_and_moves_that_race_with_the_release() {
+    let scheduler = Scheduler::new(1).unwrap();
+    let _blocked = block_worker(&scheduler);
+    for round in 0..200 {
+        let deadline = scheduler.now() + us(300);
+        let tasks = [(); 300].map(|()| scheduler.schedule_at(deadline, || ()).unwrap());
+        while scheduler.metrics().queued == 0 {
+            thread::yield_now();
+        }
+        for task in &tasks {
+            assert!(if round % 2 == 0 {
+                task.cancel()
+            } else {
+                task.reschedule(HOUR)
+            });
+        }
+        eventually(|| scheduler.metrics().queued == 0);
+    }
+}
+
+#[test]
+fn listing_misses_no_task_while_the_wheel_cascades_and_another_thread_lists() {
+    const TASKS: usize = 20_000;
+    let scheduler = Scheduler::new(1).unwrap();
+    let _blocked = block_worker(&scheduler);
+    for index in 0..TASKS {
+        scheduler.schedule(us(25) * index as u32, || ()).unwrap();
+    }
+    let list = || {
+        while scheduler.metrics().queued < TASKS {
+            assert_eq!(scheduler.tasks().len(), TASKS + 1);
+        }
+    };
+    thread::scope(|scope| {
+        scope.spawn(list);
+        list();
+    });
 }

@@ -74,7 +74,7 @@ fn they_neither_use_capacity_nor_need_it() {
 }
 
 #[test]
-fn they_pass_no_hook_and_show_in_no_metric() {
+fn they_pass_no_hook_and_show_only_as_sleeping() {
     let hooked = Arc::new(AtomicUsize::new(0));
     let count = hooked.clone();
     let builder = Scheduler::builder().around_task(move |task| {
@@ -86,7 +86,10 @@ fn they_pass_no_hook_and_show_in_no_metric() {
 
     let mut sleeps = [(); 2].map(|()| sim.sleep(HOUR));
     let _waiting = sleeps.each_mut().map(Probe::waiting_on);
-    assert_eq!(sim.metrics(), untouched);
+    let mut expected = untouched;
+    expected.sleeping = 2;
+    assert_eq!(sim.metrics(), expected);
+    assert_ne!(expected, untouched);
     let [dropped, _ended_by_shutdown] = sleeps;
     drop(dropped);
     sim.block_on(use_each_kind_of_timer(sim.handle()));

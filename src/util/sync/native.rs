@@ -5,10 +5,10 @@ use std::io;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crate::util::platform::exit;
-use crate::util::platform::wait::{self, Wait};
+use crate::util::platform::wait::{TimedWait, Wait};
 
 pub(crate) use std::sync::atomic::{
     AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence,
@@ -82,88 +82,41 @@ pub(crate) unsafe fn deallocate(memory: NonNull<u8>, layout: Layout) {
     unsafe { std::alloc::dealloc(memory.as_ptr(), layout) };
 }
 
-/// A word that threads can sleep on.
-pub(crate) struct Futex {
-    pub(crate) word: AtomicU32,
-    /// `atomic-wait` has no timeout, so sleepers that may need one wait here.
-    timed: Option<wait::Queue>,
-}
-
-impl Futex {
-    pub(crate) fn untimed() -> Self {
-        Self {
-            word: AtomicU32::new(0),
-            timed: None,
-        }
-    }
-
-    pub(crate) fn timed() -> Self {
-        Self {
-            word: AtomicU32::new(0),
-            timed: Some(Default::default()),
-        }
-    }
-
-    /// Sleeps if the word is zero, and may return for nothing. Only a timed futex heeds `until`.
-    pub(crate) fn wait(&self, until: Option<Instant>) {
-        match &self.timed {
-            None => atomic_wait::wait(&self.word, 0),
-            Some(queue) => queue.wait(&self.word, until.map(time_until)),
-        }
-    }
-
-    /// Waits for a wake-up that another thread is in the middle of. Unlike a yield, this ends as soon
-    /// as that comes.
-    pub(crate) fn wait_briefly(&self) {
-        match self.timed {
-            Some(_) => self.wait(Some(now() + Duration::from_micros(100))),
-            None => thread::yield_now(),
-        }
-    }
-
-    pub(crate) fn wake_one(&self) {
-        match &self.timed {
-            None => atomic_wait::wake_one(&self.word),
-            Some(queue) => queue.wake_one(&self.word),
-        }
-    }
-}
-
-fn time_until(limit: Instant) -> Duration {
-    limit.saturating_duration_since(now())
-}
-
 /// Lets one thread sleep until another, which takes no lock, tells it to go on.
 ///
 /// The thread's own token would not do: a user's code on that thread may consume it, and it is gone
 /// before the last destructors run.
 pub(crate) struct Parker {
     state: AtomicU32,
-    sleeper: wait::Single,
+    timed: TimedWait,
 }
 
 impl Default for Parker {
     fn default() -> Self {
         Self {
             state: AtomicU32::new(Self::AWAKE),
-            sleeper: Default::default(),
+            timed: TimedWait::default(),
         }
     }
 }
 
 impl Parker {
-    const PARKED: u32 = 0;
-    const AWAKE: u32 = 1;
-    const NOTIFIED: u32 = 2;
+    /// `atomic-wait` has no timeout, so a thread that needs one sleeps in another way.
+    const PARKED_TIMED: u32 = 0;
+    const PARKED: u32 = 1;
+    const AWAKE: u32 = 2;
+    const NOTIFIED: u32 = 3;
 
-    /// Sleeps until notified or until `until`. Always called by the same thread.
+    /// Sleeps until notified or until `until`. One thread at a time calls it.
     pub(crate) fn park(&self, until: Option<Instant>) {
+        let parked = until.map_or(Self::PARKED, |_| Self::PARKED_TIMED);
         // An `unpark` from here on finds this thread parked, or stays in the state.
-        let _ = (self.state).compare_exchange(Self::AWAKE, Self::PARKED, Relaxed, Relaxed);
-        while self.state.load(Relaxed) == Self::PARKED {
-            match until.map(time_until) {
-                Some(Duration::ZERO) => break,
-                left => self.sleeper.wait(&self.state, left),
+        let _ = (self.state).compare_exchange(Self::AWAKE, parked, Relaxed, Relaxed);
+        while self.state.load(Relaxed) == parked {
+            match until.map(|until| until.saturating_duration_since(now())) {
+                None => atomic_wait::wait(&self.state, parked),
+                Some(left) if left.is_zero() => break,
+                Some(left) => self.timed.wait(&self.state, left),
             }
         }
         // AcqRel, with `unpark`: this sees what was written before each one that it consumes.
@@ -172,8 +125,10 @@ impl Parker {
 
     pub(crate) fn unpark(&self) {
         // AcqRel: see `park`.
-        if self.state.swap(Self::NOTIFIED, AcqRel) == Self::PARKED {
-            self.sleeper.wake_one(&self.state);
+        match self.state.swap(Self::NOTIFIED, AcqRel) {
+            Self::PARKED => atomic_wait::wake_one(&self.state),
+            Self::PARKED_TIMED => self.timed.wake(&self.state),
+            _ => {}
         }
     }
 }

@@ -24,12 +24,12 @@ use windows_sys::Win32::System::Threading::{
 
 use super::Wait;
 
-pub(crate) struct Queue {
+pub(crate) struct TimedWait {
     /// `None` if the system had no handle to spare. The waits are then on the word, and coarse.
     semaphore: Option<OwnedHandle>,
 }
 
-impl Default for Queue {
+impl Default for TimedWait {
     fn default() -> Self {
         // SAFETY: the module's rule. The result is null, or a new handle.
         let semaphore =
@@ -40,8 +40,8 @@ impl Default for Queue {
     }
 }
 
-impl Wait for Queue {
-    fn wait(&self, word: &AtomicU32, timeout: Option<Duration>) {
+impl Wait for TimedWait {
+    fn wait(&self, word: &AtomicU32, timeout: Duration) {
         let Some(semaphore) = self.semaphore.as_ref().map(AsRawHandle::as_raw_handle) else {
             let (word, zero) = (word.as_ptr().cast(), 0_u32);
             // SAFETY: the module's rule. Both words have four bytes.
@@ -51,7 +51,7 @@ impl Wait for Queue {
         if word.load(Relaxed) != 0 {
             return;
         }
-        if let Some(timer) = timeout.and_then(start_timer) {
+        if let Some(timer) = start_timer(timeout) {
             let either = [semaphore, timer.as_raw_handle()];
             // SAFETY: the module's rule. The array has two handles.
             unsafe { WaitForMultipleObjects(2, either.as_ptr(), false.into(), INFINITE) };
@@ -61,7 +61,7 @@ impl Wait for Queue {
         }
     }
 
-    fn wake_one(&self, word: &AtomicU32) {
+    fn wake(&self, word: &AtomicU32) {
         let Some(semaphore) = &self.semaphore else {
             return atomic_wait::wake_one(word);
         };
@@ -86,10 +86,8 @@ fn start_timer(timeout: Duration) -> Option<OwnedHandle> {
 }
 
 /// Rounds up, and keeps a finite timeout finite.
-fn milliseconds(timeout: Option<Duration>) -> u32 {
-    timeout.map_or(INFINITE, |timeout| {
-        capped(timeout).as_nanos().div_ceil(1_000_000) as u32
-    })
+fn milliseconds(timeout: Duration) -> u32 {
+    capped(timeout).as_nanos().div_ceil(1_000_000) as u32
 }
 
 fn capped(timeout: Duration) -> Duration {
@@ -103,9 +101,9 @@ mod tests {
 
     #[test]
     fn a_timeout_is_rounded_up_and_never_becomes_infinite() {
-        assert_eq!(milliseconds(Some(Duration::from_nanos(1))), 1);
+        assert_eq!(milliseconds(Duration::from_nanos(1)), 1);
         for long in [Duration::from_secs(60 * 24 * 3600), Duration::MAX] {
-            assert_eq!(milliseconds(Some(long)), INFINITE - 1);
+            assert_eq!(milliseconds(long), INFINITE - 1);
         }
     }
 
@@ -124,6 +122,6 @@ mod tests {
 
     #[test]
     fn waits_work_without_a_semaphore() {
-        assert_works(|| Queue { semaphore: None }, 4);
+        assert_works(TimedWait { semaphore: None });
     }
 }

@@ -196,22 +196,6 @@ macro_rules! atomic {
                 }
                 result
             }
-
-            pub(crate) fn fetch_update(
-                &self,
-                success: Ordering,
-                failure: Ordering,
-                mut change: impl FnMut($value) -> Option<$value>,
-            ) -> Result<$value, $value> {
-                let mut old = self.load(failure);
-                while let Some(new) = change(old) {
-                    match self.compare_exchange(old, new, success, failure) {
-                        Ok(_) => return Ok(old),
-                        Err(newest) => old = newest,
-                    }
-                }
-                Err(old)
-            }
         }
     };
 }

@@ -39,7 +39,12 @@ impl<T> SegQueue<T> {
 
     pub(crate) fn pop(&self) -> Option<T> {
         let next = |popped| (popped < self.pushed.load(Relaxed)).then_some(popped + 1);
-        self.popped.fetch_update(Relaxed, Relaxed, next).ok()?;
+        let mut popped = self.popped.load(Relaxed);
+        while let Err(newer) =
+            (self.popped).compare_exchange(popped, next(popped)?, Relaxed, Relaxed)
+        {
+            popped = newer;
+        }
         let (flag, item) = self.items.lock().unwrap().pop_front().unwrap();
         self.flags[flag].swap(true, Acquire);
         Some(item)

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::time::{Duration, Instant};
 
 use loom::sync::Condvar;
-use loom::sync::atomic::{AtomicBool, AtomicU32};
+use loom::sync::atomic::AtomicBool;
 
 /// Somewhere to sleep.
 type Bed = std::sync::Arc<(loom::sync::Mutex<()>, Condvar)>;
@@ -74,43 +74,6 @@ fn sleep(bed: &Bed, until: Option<Instant>, awake: impl Fn() -> bool) {
     if let Some(until) = until {
         let is_own = |(other, limit): &(Bed, Instant)| Bed::ptr_eq(bed, other) && *limit == until;
         BEDS.with_borrow_mut(|beds| beds.iter().position(is_own).map(|at| beds.swap_remove(at)));
-    }
-}
-
-pub(crate) struct Futex {
-    pub(crate) word: AtomicU32,
-    is_timed: bool,
-    bed: Bed,
-}
-
-impl Futex {
-    pub(crate) fn untimed() -> Self {
-        Self {
-            word: AtomicU32::new(0),
-            is_timed: false,
-            bed: Bed::default(),
-        }
-    }
-
-    pub(crate) fn timed() -> Self {
-        Self {
-            is_timed: true,
-            ..Self::untimed()
-        }
-    }
-
-    pub(crate) fn wait(&self, until: Option<Instant>) {
-        let until = until.filter(|_| self.is_timed);
-        sleep(&self.bed, until, || self.word.load(Relaxed) != 0);
-    }
-
-    pub(crate) fn wait_briefly(&self) {
-        loom::thread::yield_now();
-    }
-
-    pub(crate) fn wake_one(&self) {
-        drop(self.bed.0.lock().unwrap());
-        self.bed.1.notify_one();
     }
 }
 

@@ -16,128 +16,126 @@ use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::Waker;
 
-use super::counts::Refusal;
-use super::scope::ScopeId;
-use super::{Scope, Scopes};
+use super::{Refused, Scope, ScopeId, Scopes};
+use crate::error::RejectReason::Full;
+use crate::task::Owner;
 use crate::util::meter;
 use crate::util::shard::Shard;
 use crate::util::sync::{Arc, AtomicBool, Mutex, fence, lock};
 
 /// A waiter's place in the order of arrival.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Number(u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Number(u64);
 
-pub(super) enum Status {
+pub(crate) enum Status {
     Waiting(Waker),
     /// It holds a unit of each of its scopes, and the scheduler's is this shard's.
     Granted(Shard),
     ShutDown,
 }
 
-struct Waiter {
-    group: Option<Arc<Scope>>,
+struct Waiter<O: Owner> {
+    group: Option<Arc<Scope<O>>>,
     status: Status,
 }
 
-/// What is left to do once the lock has been released, because it may run a user's code.
-#[derive(Default)]
-#[must_use]
-pub(super) struct Served {
-    pub(super) wakers: Vec<Waker>,
-}
-
-#[derive(Default)]
-struct Lines {
-    waiters: BTreeMap<Number, Waiter>,
+struct Lines<O: Owner> {
+    waiters: BTreeMap<Number, Waiter<O>>,
     lines: BTreeSet<(ScopeId, Number)>,
     /// The waiter that each group has put in its parent's line.
     forwarded: BTreeMap<ScopeId, Number>,
     next: Number,
 }
 
-#[derive(Default)]
-pub(super) struct Waitlist {
-    lines: Mutex<Lines>,
+/// Its methods return the wakers to call, which is a user's code and must wait for the lock's release.
+pub(crate) struct Waitlist<O: Owner> {
+    lines: Mutex<Lines<O>>,
     /// Whether any line has a waiter.
     is_waited_on: AtomicBool,
 }
 
-impl Waitlist {
+impl<O: Owner> Waitlist<O> {
+    pub(crate) fn new() -> Self {
+        let lines = Lines {
+            waiters: BTreeMap::new(),
+            lines: BTreeSet::new(),
+            forwarded: BTreeMap::new(),
+            next: Number(0),
+        };
+        Self {
+            lines: Mutex::new(lines),
+            is_waited_on: AtomicBool::new(false),
+        }
+    }
+
     #[inline]
-    pub(super) fn is_waited_on(&self) -> bool {
+    pub(crate) fn is_waited_on(&self) -> bool {
         // SeqCst: see the module's protocol.
         self.is_waited_on.load(SeqCst)
     }
 
-    pub(super) fn join(
+    pub(crate) fn join(
         &self,
-        scopes: Scopes<'_>,
-        group: Option<Arc<Scope>>,
-        waker: Waker,
-    ) -> (Number, Served) {
+        scopes: Scopes<'_, O>,
+        group: Option<Arc<Scope<O>>>,
+    ) -> (Number, Vec<Waker>) {
         let mut lines = lock(&self.lines);
         let number = lines.next;
         lines.next.0 += 1;
-        let status = Status::Waiting(waker);
+        // The waker comes with `poll`, so that a waiter who is served at once is not woken as well.
+        let status = Status::Waiting(Waker::noop().clone());
         lines.waiters.insert(number, Waiter { group, status });
         lines.lines.insert((scopes.innermost().id, number));
         self.is_waited_on.store(true, Relaxed);
         // With `Counts::return_unit` and the fence in `after_leaving`: see the module's protocol.
         fence(SeqCst);
-        let mut served = Served::default();
         // Under the lock, which a shutdown takes after it has closed the counts.
         if scopes.is_shutdown() {
-            served
-                .wakers
-                .extend(lines.settle(scopes, number, Status::ShutDown));
+            lines.settle(scopes, number, Status::ShutDown);
         }
-        self.serve_locked(&mut lines, scopes, &mut served);
-        (number, served)
+        (number, self.serve_locked(&mut lines, scopes))
     }
 
     /// Gives the capacity that has come back in `scopes` to the first waiters that can use it.
-    pub(super) fn serve(&self, scopes: Scopes<'_>) -> Served {
-        let mut served = Served::default();
-        self.serve_locked(&mut lock(&self.lines), scopes, &mut served);
-        served
+    pub(crate) fn serve(&self, scopes: Scopes<'_, O>) -> Vec<Waker> {
+        self.serve_locked(&mut lock(&self.lines), scopes)
     }
 
-    fn serve_locked(&self, lines: &mut Lines, changed: Scopes<'_>, served: &mut Served) {
+    fn serve_locked(&self, lines: &mut Lines<O>, changed: Scopes<'_, O>) -> Vec<Waker> {
+        let mut served = Vec::new();
         lines.forward(changed);
         let root = changed.root();
         while let Some(number) = lines.first(root.id) {
             let group = lines.waiters[&number].group.clone();
             let scopes = Scopes::new(group.as_deref(), root);
-            let status = match scopes.take_unit() {
+            let status = match take_unit(scopes) {
                 Ok(shard) => Some(Status::Granted(shard)),
-                Err((Refusal::Closed, _)) => Some(Status::ShutDown),
-                Err((Refusal::Full, full)) if full == root.id => break,
+                Err((Full, full)) if full.id == root.id => break,
                 // A plain submission has filled one of its groups.
-                Err((Refusal::Full, _)) => None,
+                Err((Full, _)) => None,
+                Err(_) => Some(Status::ShutDown),
             };
             match status {
-                Some(status) => served.wakers.extend(lines.settle(scopes, number, status)),
+                Some(status) => served.extend(lines.settle(scopes, number, status)),
                 None => lines.forward(scopes),
             }
         }
         self.is_waited_on.store(!lines.lines.is_empty(), Relaxed);
+        served
     }
 
     /// Leaves `waker` with a waiter that is still waiting. Returns what it had, or how its wait ended.
-    pub(super) fn poll(&self, number: Number, waker: Waker) -> Status {
+    pub(crate) fn poll(&self, number: Number, waker: Waker) -> Status {
         let mut lines = lock(&self.lines);
-        match lines
-            .waiters
-            .get_mut(&number)
-            .map(|waiter| &mut waiter.status)
-        {
+        let waiter = lines.waiters.get_mut(&number);
+        match waiter.map(|waiter| &mut waiter.status) {
             Some(Status::Waiting(old)) => Status::Waiting(mem::replace(old, waker)),
             _ => (lines.waiters.remove(&number)).map_or(Status::ShutDown, |waiter| waiter.status),
         }
     }
 
     /// Forgets a waiter, and returns what it had.
-    pub(super) fn leave(&self, scopes: Scopes<'_>, number: Number) -> Option<Status> {
+    pub(crate) fn leave(&self, scopes: Scopes<'_, O>, number: Number) -> Option<Status> {
         let mut lines = lock(&self.lines);
         lines.lines.remove(&(scopes.innermost().id, number));
         lines.forward(scopes);
@@ -145,7 +143,7 @@ impl Waitlist {
     }
 
     /// Ends the waits in scopes that have been closed, and returns the wakers to call.
-    pub(super) fn close<'a>(&self, closed: impl Iterator<Item = Scopes<'a>>) -> Vec<Waker> {
+    pub(crate) fn close<'a>(&self, closed: impl Iterator<Item = Scopes<'a, O>>) -> Vec<Waker> {
         let (mut lines, mut wakers) = (lock(&self.lines), Vec::new());
         for scopes in closed {
             while let Some(number) = lines.first(scopes.innermost().id) {
@@ -158,7 +156,7 @@ impl Waitlist {
     }
 }
 
-impl Lines {
+impl<O: Owner> Lines<O> {
     fn first(&self, scope: ScopeId) -> Option<Number> {
         meter::count(1);
         let &(line, number) = self.lines.range((scope, Number(0))..).next()?;
@@ -166,7 +164,7 @@ impl Lines {
     }
 
     /// Brings up to date whom each group of `innermost` has put in its parent's line.
-    fn forward(&mut self, innermost: Scopes<'_>) {
+    fn forward(&mut self, innermost: Scopes<'_, O>) {
         let mut scopes = innermost;
         while let (Some(group), Some(outer)) = (scopes.group, scopes.outer()) {
             let parent = outer.innermost().id;
@@ -182,7 +180,7 @@ impl Lines {
     }
 
     /// Takes a waiter out of the lines, with the outcome of its wait.
-    fn settle(&mut self, scopes: Scopes<'_>, number: Number, outcome: Status) -> Option<Waker> {
+    fn settle(&mut self, scopes: Scopes<'_, O>, number: Number, outcome: Status) -> Option<Waker> {
         self.lines.remove(&(scopes.innermost().id, number));
         self.forward(scopes);
         match mem::replace(&mut self.waiters.get_mut(&number)?.status, outcome) {
@@ -192,21 +190,11 @@ impl Lines {
     }
 }
 
-impl Scopes<'_> {
-    /// Takes a unit of capacity from each scope, or from none, without holding up termination.
-    ///
-    /// It counts as an entry for a moment, but under the waitlist's lock. A shutdown takes that lock
-    /// after it has closed a scope and before it compares exits with entries. So either the entry is
-    /// refused or the shutdown sees the exit, and this needs no fence and no look at the phase.
-    fn take_unit(self) -> Result<Shard, (Refusal, ScopeId)> {
-        let mut shard = Shard::nth(0);
-        for (taken, scope) in self.groups().chain([self.root()]).enumerate() {
-            shard = scope.counts.enter().map_err(|refusal| {
-                (self.groups().take(taken)).for_each(|group| group.counts.return_unit(shard));
-                (refusal, scope.id)
-            })?;
-            scope.counts.leave();
-        }
-        Ok(shard)
-    }
+/// Takes a unit of capacity from each scope, or from none, without holding up termination.
+///
+/// It counts as an entry for a moment, but under the waitlist's lock. A shutdown takes that lock after
+/// it has closed a scope and before it compares exits with entries. So either the entry is refused or
+/// the shutdown sees the exit, and this needs no fence and no look at the phase.
+fn take_unit<O: Owner>(scopes: Scopes<'_, O>) -> Result<Shard, Refused<'_, O>> {
+    (scopes.enter()).inspect(|_| scopes.for_each(|scope| scope.counts.leave()))
 }

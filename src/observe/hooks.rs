@@ -5,10 +5,11 @@ use std::fmt;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-use super::{Priority, Profile, TaskRef, TaskSnapshot};
+use super::{Label, TaskSnapshot};
 use crate::clock::Origin;
+use crate::queue::Priority;
 use crate::repeat::Run;
-use crate::task::{Kind, TaskId, TaskStatus};
+use crate::task::{Owner, TaskId, TaskRef, TaskStatus};
 use crate::util::sync::{AtomicBool, Mutex, RwLock, fence, lock};
 use crate::util::unwind::{Payload, catch, contain};
 
@@ -16,23 +17,20 @@ use crate::util::unwind::{Payload, catch, contain};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TaskInfo {
     id: TaskId,
-    name: Option<&'static str>,
-    priority: Priority,
+    label: Label,
     deadline: Instant,
     lateness: Duration,
     is_periodic: bool,
 }
 
 impl TaskInfo {
-    pub(super) fn new(task: &TaskRef, run: Run, origin: Origin) -> Self {
-        let profile = Profile::of(task);
+    pub(crate) fn new(task: &TaskRef<impl Owner>, label: Label, run: Run, origin: Origin) -> Self {
         Self {
             id: task.id(),
-            name: profile.name,
-            priority: profile.priority,
+            label,
             deadline: origin.instant(run.deadline),
             lateness: run.started.since(run.deadline),
-            is_periodic: task.kind() == Kind::Periodic,
+            is_periodic: task.kind().is_periodic,
         }
     }
 
@@ -43,12 +41,12 @@ impl TaskInfo {
 
     /// The name that its handle [gave it](crate::Handle::named).
     pub fn name(&self) -> Option<&'static str> {
-        self.name
+        self.label.name
     }
 
     /// The priority that its handle [gave it](crate::Handle::with_priority).
     pub fn priority(&self) -> Priority {
-        self.priority
+        self.label.priority
     }
 
     /// When this run was due.
@@ -72,8 +70,8 @@ impl TaskInfo {
 /// Dropping it skips the run, and a one-shot then ends as cancelled.
 #[must_use = "the run is skipped unless `run` is called"]
 pub struct Task<'a> {
-    pub(super) info: TaskInfo,
-    pub(super) call: &'a mut dyn FnMut() -> TaskStatus,
+    pub(crate) info: TaskInfo,
+    pub(crate) call: &'a mut dyn FnMut() -> TaskStatus,
 }
 
 impl Task<'_> {
@@ -165,7 +163,7 @@ pub(crate) struct Hooks {
 
 impl Hooks {
     /// Runs `on_terminated` and drops them all. Only the thread that terminates takes the lock.
-    pub(super) fn finish(&self) {
+    pub(crate) fn finish(&self) {
         let on_terminated = lock(&self.on_terminated).take();
         on_terminated.into_iter().for_each(contain);
         self.around_task.retire();

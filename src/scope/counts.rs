@@ -4,18 +4,15 @@
 //! find out whether all tasks have left, a scan reads the exits first and the entries second. A task
 //! that comes and goes during the scan can then only make the entries look too many, never too few.
 
-use std::hash::{Hash, Hasher};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
+use crate::error::RejectReason::{self, Full, Shutdown};
 use crate::util::shard::{Shard, ShardCount, Sharded};
-use crate::util::sync::AtomicU64;
+use crate::util::sync::{AtomicU64, Update};
 
 /// A snapshot of the counts of a scheduler or a [`Group`](crate::Group), which include those of the
 /// groups inside it. It is exact when no other call is in flight.
-///
-/// Comparing and hashing leave out [`sleeping`](Self::sleeping), so that async timers alone never make
-/// two snapshots differ.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Metrics {
     /// Capacity in use: one-shots that have not started, periodic tasks and
@@ -46,58 +43,18 @@ pub struct Metrics {
     pub expired: u64,
 }
 
-impl Metrics {
-    fn of_tasks(&self) -> ([usize; 4], [u64; 7]) {
-        let Self {
-            pending,
-            running,
-            queued,
-            sleeping: _,
-            workers,
-            completed,
-            cancelled,
-            panicked,
-            rejected,
-            caller_ran,
-            discarded,
-            expired,
-        } = *self;
-        let totals = [
-            completed, cancelled, panicked, rejected, caller_ran, discarded, expired,
-        ];
-        ([pending, running, queued, workers], totals)
-    }
-}
-
-impl PartialEq for Metrics {
-    fn eq(&self, other: &Self) -> bool {
-        self.of_tasks() == other.of_tasks()
-    }
-}
-
-impl Eq for Metrics {}
-
-impl Hash for Metrics {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.of_tasks().hash(state);
-    }
-}
-
 /// In the order of how often they happen, so that the frequent ones share a cache line.
 #[derive(Clone, Copy)]
-pub(super) enum Event {
+pub(crate) enum Event {
     Completed,
+    /// A task was given a ticket in the workers' queue.
+    Queued,
+    /// Its ticket was redeemed or taken back.
+    Dequeued,
     /// Of a run that returns no capacity. `Outflow::started` has the rest.
     RunStarted,
     SleepStarted,
     SleepEnded,
-    /// Only a group counts these two. The scheduler reads the length of its run queue.
-    Pushed,
-    Popped,
-    /// A task in the run queue was cancelled or moved later.
-    WentStale,
-    /// Such a task has been popped, or is due again.
-    StaleEnded,
     Cancelled,
     RunSkipped,
     Panicked,
@@ -108,12 +65,6 @@ pub(super) enum Event {
 }
 
 const EVENTS: usize = Event::Expired as usize + 1;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Refusal {
-    Closed,
-    Full,
-}
 
 /// Set in both counts of entries once no more may come.
 const CLOSED: u64 = 1 << 63;
@@ -162,12 +113,8 @@ struct Account {
 impl Account {
     #[inline]
     fn units_back(&self) -> u64 {
-        let Outflow {
-            returned,
-            withdrawn,
-            started,
-        } = &self.outflow;
-        returned.load(Relaxed) + withdrawn.load(Relaxed) + started.load(Relaxed)
+        let back = &self.outflow;
+        back.returned.load(Relaxed) + back.withdrawn.load(Relaxed) + back.started.load(Relaxed)
     }
 
     #[inline]
@@ -187,19 +134,19 @@ impl Account {
 }
 
 #[inline]
-fn enter_if(entries: &AtomicU64, fits: impl Fn(u64) -> bool) -> Result<(), Refusal> {
+fn enter_if(entries: &AtomicU64, fits: impl Fn(u64) -> bool) -> Result<(), RejectReason> {
     let admit = |count| (count < CLOSED && fits(count)).then_some(count + 1);
-    match entries.fetch_update(Relaxed, Relaxed, admit) {
+    match entries.update_if(Relaxed, Relaxed, admit) {
         Ok(_) => Ok(()),
-        Err(CLOSED..) => Err(Refusal::Closed),
-        Err(_) => Err(Refusal::Full),
+        Err(CLOSED..) => Err(Shutdown),
+        Err(_) => Err(Full),
     }
 }
 
-pub(super) struct Counts(Sharded<Account>);
+pub(crate) struct Counts(Sharded<Account>);
 
 impl Counts {
-    pub(super) fn new(shards: ShardCount, capacity: usize) -> Self {
+    pub(crate) fn new(shards: ShardCount, capacity: usize) -> Self {
         Self(Sharded::new(shards, |shard| {
             let mut account = Account::default();
             let odd_one = shard.index() < capacity % shards.get();
@@ -211,33 +158,33 @@ impl Counts {
     /// Counts an entry that takes a unit of capacity, and returns the shard that gave it: this
     /// thread's if it has any. Termination waits until the entry has left.
     #[inline(always)]
-    pub(super) fn enter(&self) -> Result<Shard, Refusal> {
+    pub(crate) fn enter(&self) -> Result<Shard, RejectReason> {
         let own = self.0.count().current();
         match self.enter_through(own) {
-            Err(Refusal::Full) => self.enter_through_another(own),
+            Err(Full) => self.enter_through_another(own),
             entered => entered,
         }
     }
 
     #[inline(always)]
-    fn enter_through(&self, shard: Shard) -> Result<Shard, Refusal> {
+    fn enter_through(&self, shard: Shard) -> Result<Shard, RejectReason> {
         let account = &self.0[shard];
         enter_if(&account.intake.charged, |count| account.has_room(count)).map(|()| shard)
     }
 
     #[cold]
-    fn enter_through_another(&self, own: Shard) -> Result<Shard, Refusal> {
+    fn enter_through_another(&self, own: Shard) -> Result<Shard, RejectReason> {
         let mut tries =
             (self.0.count().all_from(own).skip(1)).map(|shard| self.enter_through(shard));
-        (tries.find(|tried| *tried != Err(Refusal::Full))).unwrap_or(Err(Refusal::Full))
+        (tries.find(|tried| *tried != Err(Full))).unwrap_or(Err(Full))
     }
 
     /// Counts an entry that needs no capacity.
-    pub(super) fn enter_uncharged(&self) -> Result<(), Refusal> {
+    pub(crate) fn enter_uncharged(&self) -> Result<(), RejectReason> {
         enter_if(&self.0.local().intake.uncharged, |_| true)
     }
 
-    pub(super) fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         let has_room = |account: &Account| account.has_room(account.intake.charged.load(Relaxed));
         self.0.iter().any(has_room)
     }
@@ -249,7 +196,7 @@ impl Counts {
     }
 
     #[inline]
-    pub(super) fn return_unit(&self, shard: Shard) {
+    pub(crate) fn return_unit(&self, shard: Shard) {
         // SeqCst, with the fence in `Waitlist::join`: a new waiter finds the room, or the load that
         // follows this finds the waiter.
         self.outflow(shard).returned.fetch_add(1, SeqCst);
@@ -257,7 +204,7 @@ impl Counts {
 
     /// Returns the unit and counts a cancel, with one write.
     #[inline]
-    pub(super) fn withdraw(&self, charged_to: Option<Shard>) {
+    pub(crate) fn withdraw(&self, charged_to: Option<Shard>) {
         match charged_to {
             Some(shard) => _ = self.outflow(shard).withdrawn.fetch_add(1, Relaxed),
             None => self.count(Event::Cancelled),
@@ -266,7 +213,7 @@ impl Counts {
 
     /// Counts the start of a run, and returns the unit if it gives one up, with one write.
     #[inline]
-    pub(super) fn start_run(&self, returns: Option<Shard>) {
+    pub(crate) fn start_run(&self, returns: Option<Shard>) {
         match returns {
             // SeqCst: as in `return_unit`.
             Some(shard) => _ = self.outflow(shard).started.fetch_add(1, SeqCst),
@@ -275,12 +222,12 @@ impl Counts {
     }
 
     #[inline]
-    pub(super) fn leave(&self) {
+    pub(crate) fn leave(&self) {
         // Release, with `is_settled`: it sees this task's entry, and all that the task did.
         self.0.local().tally.left.fetch_add(1, Release);
     }
 
-    pub(super) fn close(&self) {
+    pub(crate) fn close(&self) {
         for account in self.0.iter() {
             account.intake.charged.fetch_or(CLOSED, Relaxed);
             account.intake.uncharged.fetch_or(CLOSED, Relaxed);
@@ -288,12 +235,12 @@ impl Counts {
     }
 
     /// Whether any shard refuses entries yet.
-    pub(super) fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         (self.0.iter()).any(|account| account.intake.charged.load(Relaxed) >= CLOSED)
     }
 
     /// Whether no more entries can come, and all have left.
-    pub(super) fn is_settled(&self) -> bool {
+    pub(crate) fn is_settled(&self) -> bool {
         // Acquire: see `leave`.
         let exits = |account: &Account| account.tally.left.load(Acquire);
         let left: u64 = self.0.iter().map(exits).sum();
@@ -304,16 +251,16 @@ impl Counts {
     }
 
     #[inline]
-    pub(super) fn count(&self, event: Event) {
+    pub(crate) fn count(&self, event: Event) {
         self.count_many(event, 1);
     }
 
     #[inline]
-    pub(super) fn count_many(&self, event: Event, times: u64) {
+    pub(crate) fn count_many(&self, event: Event, times: u64) {
         self.0.local().tally.events[event as usize].fetch_add(times, Relaxed);
     }
 
-    pub(super) fn pending(&self) -> usize {
+    pub(crate) fn pending(&self) -> usize {
         let pending = |account: &Account| {
             // Acquire keeps this load before those of the outflow: see `metrics`.
             let charged = account.intake.charged.load(Acquire) & !CLOSED;
@@ -322,33 +269,27 @@ impl Counts {
         self.0.iter().map(pending).sum()
     }
 
-    /// `queue_len` is the length of the run queue for a scheduler, and zero for a group.
-    pub(super) fn metrics(&self, workers: usize, queue_len: usize) -> Metrics {
+    pub(crate) fn metrics(&self, workers: usize) -> Metrics {
         // A gauge reads its beginnings before its ends, so that it never shows more than its limit.
         // Acquire keeps the loads in that order.
         let count = |account: &Account, event| account.tally.events[event as usize].load(Acquire);
-        let total = |event| {
-            self.0
-                .iter()
-                .map(|account| count(account, event))
-                .sum::<u64>()
-        };
+        let sum = |of: &dyn Fn(&Account) -> u64| self.0.iter().map(of).sum::<u64>();
+        let total = |event| sum(&|account| count(account, event));
         let gauge = |begun: u64, ends: &[Event]| {
             begun.saturating_sub(ends.iter().map(|&end| total(end)).sum()) as usize
         };
         let withdrawn = |account: &Account| account.outflow.withdrawn.load(Relaxed);
         let started = |account: &Account| account.outflow.started.load(Acquire);
-        let runs = total(Event::RunStarted) + self.0.iter().map(started).sum::<u64>();
-        let fresh = queue_len as u64 + total(Event::Pushed) + total(Event::StaleEnded);
+        let runs = total(Event::RunStarted) + sum(&started);
         let run_ends = [Event::Completed, Event::Panicked, Event::RunSkipped];
         Metrics {
             pending: self.pending(),
             running: gauge(runs, &run_ends),
-            queued: gauge(fresh, &[Event::Popped, Event::WentStale]),
+            queued: gauge(total(Event::Queued), &[Event::Dequeued]),
             sleeping: gauge(total(Event::SleepStarted), &[Event::SleepEnded]),
             workers,
             completed: total(Event::Completed),
-            cancelled: total(Event::Cancelled) + self.0.iter().map(withdrawn).sum::<u64>(),
+            cancelled: total(Event::Cancelled) + sum(&withdrawn),
             panicked: total(Event::Panicked),
             rejected: total(Event::Rejected),
             caller_ran: total(Event::CallerRan),

@@ -1,0 +1,329 @@
+//! Moves due tasks from the wheel to the workers' queue, and from there to whoever runs them.
+//!
+//! Every host does the same two things. It calls [`Engine::poll`] when the next poll is due, and
+//! [`Engine::step`] for each piece of work.
+//!
+//! Whoever puts an entry anywhere reads the phase afterwards, and a shutdown stores the phase before
+//! it looks through the wheel and the queue. So one of the two applies the shutdown to the task.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::{Engine, Entry, Item, Lane, Runner, ShardRef, TaskRef, Threads, profile_of};
+use crate::clock::Nanos;
+use crate::queue::{LaneId, Priority, Sweep};
+use crate::scope::{Event, Phase};
+use crate::util::sync::fence;
+use crate::util::unwind::Payload;
+use crate::wheel::{Locking, Notify, Poller, Slice};
+
+/// How many deferred tasks one poll moves on. It is as many as a large slice releases.
+const DEFERRED_PER_POLL: usize = 256;
+
+/// What a host is prepared to do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wanted {
+    Anything,
+    HighOnly,
+    /// Only the async timers that no task stands before.
+    LeadingWakers,
+    /// Every async timer, even those that are behind a task.
+    AllWakers,
+}
+
+/// What one step came to.
+pub(crate) enum Step {
+    Ran,
+    /// A task ran and panicked, on a `Simulation` that has no `on_panic`.
+    Panicking(Payload),
+    /// A one-shot would have started too late.
+    Expired,
+    /// So would a run of a periodic task or a `Timer`, which had been queued since this time.
+    LostRun(Nanos),
+    Woke,
+    /// Nothing was run, but there may be something at the next step.
+    Again,
+    /// A task is next, and none is wanted.
+    Unwanted,
+    Idle,
+}
+
+impl Engine {
+    /// When the wheel has to be polled.
+    #[inline]
+    pub(crate) fn next_poll(&self) -> Nanos {
+        self.timers.next_poll()
+    }
+
+    /// A guess at when a poll will be needed after the one at `next`. It may be too late.
+    pub(crate) fn following_poll(&self, next: Nanos) -> Nanos {
+        self.timers.following_poll(next)
+    }
+
+    #[inline]
+    pub(crate) fn has_work(&self, lane: LaneId) -> bool {
+        !self.queue.lane(lane).is_empty()
+    }
+
+    /// The most urgent first.
+    pub(crate) fn lanes_with_work(&self) -> impl Iterator<Item = LaneId> {
+        (LaneId::ALL.into_iter().rev()).filter(|&lane| self.has_work(lane))
+    }
+
+    pub(crate) fn has_any_task(&self) -> bool {
+        self.lanes_with_work().any(|lane| lane != LaneId::Wakers)
+    }
+
+    /// Lends `f` the wheel, and then tells the host if the next poll has become earlier.
+    pub(super) fn with_poller<R>(
+        &self,
+        locking: Locking,
+        now: Nanos,
+        f: impl FnOnce(&mut Poller<'_, ShardRef>) -> R,
+    ) -> Option<R> {
+        let mut notify = Notify::Nobody;
+        let result = f(&mut self.timers.lock(locking, now, &mut notify)?);
+        // The wheel's new plan knows nothing of the lanes.
+        if self.lane_to_sweep().is_some() {
+            notify = notify.or(self.timers.poll_for_chore());
+        }
+        self.notify(notify);
+        Some(result)
+    }
+
+    fn lane_to_sweep(&self) -> Option<&Lane> {
+        (self.queue.lanes()).find(|lane| lane.wants_sweep() == Sweep::Wanted)
+    }
+
+    /// Moves a slice of what is due at `now` to the workers' queue, and does some chores. It runs none
+    /// of a user's code, and leaves it to the caller to [announce](Self::announce_all) the work.
+    ///
+    /// Returns a time before which everything has been moved, unless it gave up on the lock.
+    pub(crate) fn poll(&self, now: Nanos, slice: Slice, locking: Locking) -> Option<Nanos> {
+        self.lane_to_sweep().inspect(|lane| lane.sweep());
+        self.with_poller(locking, now, |poller| self.release(poller, now, slice))
+    }
+
+    pub(super) fn release(
+        &self,
+        poller: &mut Poller<'_, ShardRef>,
+        now: Nanos,
+        slice: Slice,
+    ) -> Nanos {
+        let mut budget = DEFERRED_PER_POLL;
+        let frontier = poller.poll(slice, |entry, since| {
+            let priority = profile_of(&entry).label.priority;
+            let lane = match entry.kind().needs_worker {
+                true if self.undefer(priority, since, now, &mut budget) => LaneId::Tasks(priority),
+                true => return Err(entry),
+                false => LaneId::Wakers,
+            };
+            self.push(entry, lane, since, now)
+        });
+        for priority in Priority::DESCENDING {
+            self.undefer(priority, frontier, now, &mut budget);
+        }
+        frontier
+    }
+
+    /// For a host without threads.
+    fn is_poll_due(&self, now: Nanos) -> bool {
+        let is_deferred = |priority| self.has_work(LaneId::Deferred(priority));
+        self.next_poll() <= now || Priority::DESCENDING.into_iter().any(is_deferred)
+    }
+
+    /// Polls if that is due, for a host without threads. Returns the same time as [`Self::poll`].
+    pub(crate) fn poll_if_due(&self, now: Nanos, slice: Slice) -> Nanos {
+        let frontier = (self.is_poll_due(now)).then(|| self.poll(now, slice, Locking::Wait));
+        frontier.flatten().unwrap_or(now.next())
+    }
+
+    /// Moves all that is due on a virtual clock to the workers' queue, and returns the time.
+    pub(crate) fn catch_up(&self) -> Nanos {
+        loop {
+            let now = self.clock.now();
+            if !self.is_poll_due(now) {
+                return now;
+            }
+            self.poll(now, Slice::LARGE, Locking::Wait);
+        }
+    }
+
+    /// Moves on the deferred tasks that were submitted before `time`. Returns whether that is done.
+    #[inline]
+    fn undefer(&self, priority: Priority, time: Nanos, now: Nanos, budget: &mut usize) -> bool {
+        let lane = self.queue.lane(LaneId::Deferred(priority));
+        if self.settings.threads == Threads::Own || lane.is_empty() {
+            return true;
+        }
+        // The lock keeps the lane from looking empty, and so the next submission behind these.
+        let mut locked = lane.lock();
+        while let Some(since) = locked
+            .front()
+            .map(|item| item.since)
+            .filter(|&at| at < time)
+        {
+            let Some(left) = budget.checked_sub(1) else {
+                return false;
+            };
+            *budget = left;
+            let entry = locked.pop().and_then(|item| self.redeem(lane, item).ok());
+            let push = |entry| self.push(entry, LaneId::Tasks(priority), since, now).err();
+            if let Some(changed) = entry.and_then(push) {
+                // The poll that this is part of will find it.
+                let task = TaskRef::clone(&changed);
+                let _ = self.timers.reinsert(changed, &task);
+            }
+        }
+        true
+    }
+
+    /// Repacks and frees in proportion to what has been inserted since the last call.
+    pub(crate) fn pay_for_growth(&self) {
+        self.with_poller(Locking::Wait, self.clock.now(), |poller| {
+            poller.pay_for_growth()
+        });
+    }
+
+    /// Puts an entry at the end of a lane, or hands it back if its task is not due at `now`.
+    #[inline]
+    fn push(&self, entry: Entry, lane: LaneId, since: Nanos, now: Nanos) -> Result<(), Entry> {
+        self.count_queueing(&entry, Event::Queued);
+        let item = Item::new(entry, lane, since, now);
+        let item = item.inspect_err(|entry| self.count_queueing(entry, Event::Dequeued))?;
+        self.queue.lane(lane).push(item);
+        Ok(())
+    }
+
+    /// The entry of an item that has left `lane`, or else a reference to its task.
+    #[inline]
+    pub(super) fn redeem(&self, lane: &Lane, item: Item) -> Result<Entry, TaskRef> {
+        (lane.redeem(item)).inspect(|entry| self.count_queueing(entry, Event::Dequeued))
+    }
+
+    #[inline]
+    pub(super) fn count_queueing(&self, task: &TaskRef, event: Event) {
+        if task.kind().needs_worker {
+            self.scopes_of(task).count(event);
+        }
+    }
+
+    /// Puts a task that is due already at the end of the workers' queue. The caller then applies any
+    /// shutdown to it, unless it is a one-shot that nobody can move or has in a group.
+    #[inline]
+    pub(super) fn enqueue(&self, entry: Entry, now: Nanos) {
+        let priority = profile_of(&entry).label.priority;
+        let lane = match self.settings.threads {
+            Threads::Own => LaneId::Tasks(priority),
+            Threads::Borrowed => self.lane_in_order(priority, now),
+        };
+        if let Err(changed) = self.push(entry, lane, now, now) {
+            return self.notify(self.reinsert(changed));
+        }
+        self.announce(lane);
+        // A host that is not being run sweeps nothing, and the lane must not grow for ever.
+        if self.queue.lane(lane).wants_sweep() == Sweep::Wanted {
+            self.queue.lane(lane).sweep();
+        }
+    }
+
+    /// A host without threads may have been away while deadlines passed, and those tasks go first. So
+    /// this releases a slice of them, and if that is not all, has the new task wait for the rest.
+    #[inline(never)]
+    fn lane_in_order(&self, priority: Priority, now: Nanos) -> LaneId {
+        let is_behind = self.next_poll() <= now && {
+            let frontier = self.poll(now, Slice::LARGE, Locking::GiveUp);
+            frontier.is_none_or(|frontier| frontier <= now)
+        };
+        match is_behind || self.has_work(LaneId::Deferred(priority)) {
+            true => LaneId::Deferred(priority),
+            false => LaneId::Tasks(priority),
+        }
+    }
+
+    #[inline]
+    fn announce(&self, lane: LaneId) {
+        // With the fences of a host that goes to sleep and of a shutdown: they find the item, or the
+        // loads after this fence find that they will not.
+        fence(SeqCst);
+        self.host.work_queued(self, lane);
+        if self.queue.is_closed() {
+            self.discard_queued();
+        }
+    }
+
+    /// Tells the host of whatever is queued, after a poll by a thread that is not the host's.
+    pub(super) fn announce_all(&self) {
+        self.lanes_with_work().for_each(|lane| self.announce(lane));
+    }
+
+    /// Takes the next piece of work, and does it. `before_run` is called before any of a user's code.
+    #[inline]
+    pub(crate) fn step(
+        &self,
+        runner: &mut Runner,
+        now: Nanos,
+        wanted: Wanted,
+        before_run: impl FnOnce(),
+    ) -> Step {
+        let lane = match self.next_lane(wanted) {
+            Ok(lane) => self.queue.lane(lane),
+            Err(nothing) => return nothing,
+        };
+        // With one runner the order is promised, so it must not pass an item that is being looked at.
+        let item = match self.host.workers() {
+            0 | 1 => lane.lock().pop(),
+            _ => lane.pop(),
+        };
+        let claimed = item.and_then(|item| Some((item.since, self.claim(lane, item)?)));
+        let Some((since, entry)) = claimed else {
+            return Step::Again;
+        };
+        before_run();
+        self.run(runner, entry, since, now)
+    }
+
+    /// The entry that a popped item stands for, if any.
+    #[inline]
+    fn claim(&self, lane: &Lane, item: Item) -> Option<Entry> {
+        let task = match self.redeem(lane, item) {
+            Ok(entry) => return Some(entry),
+            Err(task) => task.take_old_place().then_some(task)?,
+        };
+        // The task was moved later while it was queued, and is due again.
+        let (entry, notify) = self.dequeue(&task)?;
+        self.notify(notify);
+        Some(entry)
+    }
+
+    /// The lane whose first item is next, or else what the step comes to.
+    #[inline]
+    fn next_lane(&self, wanted: Wanted) -> Result<LaneId, Step> {
+        let priorities = match wanted {
+            Wanted::AllWakers => &[],
+            Wanted::HighOnly => &Priority::DESCENDING[..1],
+            Wanted::Anything | Wanted::LeadingWakers => &Priority::DESCENDING[..],
+        };
+        let is_borrowed = self.settings.threads == Threads::Borrowed;
+        let tasks = priorities.iter().find_map(|&priority| {
+            let lanes = [LaneId::Tasks(priority), LaneId::Deferred(priority)].into_iter();
+            (lanes.take(1 + usize::from(is_borrowed))).find(|&lane| self.has_work(lane))
+        });
+        // A host without threads keeps async timers and tasks in the order of time.
+        let since = |lane| self.queue.lane(lane).lock().front().map(|item| item.since);
+        let goes_before = |tasks| !is_borrowed || since(LaneId::Wakers) <= since(tasks);
+        if wanted != Wanted::HighOnly
+            && self.has_work(LaneId::Wakers)
+            && tasks.is_none_or(goes_before)
+        {
+            return Ok(LaneId::Wakers);
+        }
+        match tasks {
+            // A loop that another thread is stopping leaves the tasks to be handed back.
+            Some(_) if self.phase() >= Phase::Stopped => Err(Step::Unwanted),
+            Some(LaneId::Deferred(_)) => Err(Step::Again),
+            Some(_) if wanted == Wanted::LeadingWakers => Err(Step::Unwanted),
+            Some(lane) => Ok(lane),
+            None => Err(Step::Idle),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Looks at what waits and what runs. Every walk goes in slices, and holds no lock between them.
+
+use super::{Engine, Scope, Scopes, TaskRef, Threads, profile_of};
+use crate::clock::Nanos;
+use crate::observe::TaskSnapshot;
+use crate::scope::{Metrics, Phase};
+use crate::task::TaskId;
+use crate::util::sync::Arc;
+use crate::wheel::{Locking, Slice};
+
+impl Engine {
+    pub(crate) fn metrics(&self, scopes: Scopes<'_>) -> Metrics {
+        scopes.innermost().counts.metrics(match self.phase() {
+            Phase::Terminated => 0,
+            _ => self.host.workers(),
+        })
+    }
+
+    /// Whether a task waits for a worker. A lane may also hold dead items, which need none.
+    pub(crate) fn needs_worker(&self) -> bool {
+        self.has_any_task() && self.root.counts.metrics(0).queued > 0
+    }
+
+    /// Shows `visit` the tasks and async timers of the innermost scope and of the groups `below` it.
+    /// Each one that waits throughout the call is shown at least once, and with no lock held.
+    pub(super) fn visit(
+        &self,
+        scopes: Scopes<'_>,
+        below: &[Arc<Scope>],
+        mut visit: impl FnMut(TaskRef),
+    ) {
+        match scopes.group {
+            Some(group) => group.visit_members(&mut visit),
+            None => self.visit_waiting(|task| {
+                if profile_of(&task).group.is_none() {
+                    visit(task);
+                }
+            }),
+        }
+        (below.iter()).for_each(|group| group.visit_members(&mut visit));
+    }
+
+    /// The scheduler keeps no list, and finds its tasks in the wheel and then in the workers' queue,
+    /// which is the way that they go. A task that another call moves back may be missed.
+    fn visit_waiting(&self, mut visit: impl FnMut(TaskRef)) {
+        // A pool's threads only try the lock, so this one has to keep their deadlines.
+        let slice = match self.settings.threads {
+            Threads::Own => Slice::WALK,
+            Threads::Borrowed => Slice::CHORES_ONLY,
+        };
+        let (mut walk, mut seen, mut is_over) = (None, Vec::new(), false);
+        while !is_over {
+            let now = self.clock.now();
+            self.with_poller(Locking::Wait, now, |poller| {
+                let walk = *walk.get_or_insert_with(|| poller.begin_walk());
+                self.release(poller, now, slice);
+                is_over = poller.collect(walk, &mut seen).is_break();
+            });
+            if self.settings.threads == Threads::Own {
+                self.announce_all();
+            }
+            seen.drain(..).for_each(&mut visit);
+        }
+        self.visit_queued(visit);
+    }
+
+    pub(super) fn visit_queued(&self, mut visit: impl FnMut(TaskRef)) {
+        for lane in self.queue.lanes() {
+            lane.walk(&mut visit);
+        }
+    }
+
+    /// The tasks of the innermost scope: the running ones first, and then by deadline.
+    pub(crate) fn tasks(&self, scopes: Scopes<'_>) -> Vec<TaskSnapshot> {
+        let (mut tasks, mut members) = (Vec::new(), Vec::<TaskId>::new());
+        let time = (self.clock.origin, self.clock.now());
+        self.visit(scopes, &scopes.innermost().descendants(|_| true), |task| {
+            members.extend(scopes.group.map(|_| task.id()));
+            let deadline = task.state().deadline().filter(|&at| at != Nanos::UNARMED);
+            if let Some(deadline) = deadline.filter(|_| task.kind().needs_worker) {
+                let label = profile_of(&task).label;
+                tasks.push(TaskSnapshot::new((task.id(), label), deadline, None, time));
+            }
+        });
+        members.sort_unstable();
+        let running = self.runs.running((self.clock.origin, self.clock.now()));
+        let is_inside = |run: &TaskSnapshot| members.binary_search(&run.id()).is_ok();
+        tasks.extend((running.into_iter()).filter(|run| scopes.group.is_none() || is_inside(run)));
+        // A task may have been seen twice, or may have started meanwhile.
+        tasks.sort_unstable_by_key(|task| (task.id(), task.running_for().is_none()));
+        tasks.dedup_by_key(|task| task.id());
+        tasks.sort_unstable_by_key(|task| {
+            (task.running_for().is_none(), task.deadline(), task.id())
+        });
+        tasks
+    }
+
+    /// The exact earliest deadline in the wheel. It may sort a slot.
+    pub(crate) fn next_in_wheel(&self) -> Option<Nanos> {
+        self.with_poller(Locking::Wait, self.clock.now(), |poller| {
+            poller.next_deadline()
+        })?
+    }
+
+    /// The exact earliest deadline of any task or async timer that waits.
+    pub(crate) fn next_deadline(&self) -> Option<Nanos> {
+        let in_wheel = self.next_in_wheel().unwrap_or(Nanos::NEVER);
+        let earliest = (self.queue.lanes()).fold(in_wheel, |limit, lane| lane.earliest(limit));
+        (!earliest.is_never()).then_some(earliest)
+    }
+
+    /// Whether a task that was due before `deadline` may still be waiting for the host. An async
+    /// timer then leaves it to the host to wake it, so that a timeout does not beat an earlier reply.
+    #[cold]
+    pub(crate) fn may_have_task_before(&self, deadline: Nanos) -> bool {
+        let is_in_wheel = || self.next_poll() < deadline && self.root.counts.pending() > 0;
+        self.settings.threads == Threads::Borrowed
+            && (self.has_any_task() || (self.clock.is_real() && is_in_wheel()))
+            && !self.is_calling()
+    }
+
+    /// For the timer thread: calls `on_stall` for the runs that have lasted long enough, with
+    /// `before_hook` before each call. Returns when to call this again.
+    pub(crate) fn report_stalls(&self, now: Nanos, mut before_hook: impl FnMut()) -> Nanos {
+        for stalled in self.runs.find_stalls((self.clock.origin, now)) {
+            before_hook();
+            self.callback(|| drop(self.hooks.on_stall.with(|hook| hook(&stalled))));
+        }
+        self.runs.next_look()
+    }
+}

@@ -1,0 +1,49 @@
+//! What a derived handle says about the tasks that are submitted through it.
+
+use std::time::Duration;
+
+use crate::queue::Priority;
+use crate::scope::Scope;
+use crate::task::Owner;
+use crate::util::sync::Arc;
+
+/// The part of a profile that hooks and snapshots show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Label {
+    pub(crate) name: Option<&'static str>,
+    pub(crate) priority: Priority,
+}
+
+impl Label {
+    pub(super) const PLAIN: Self = Self {
+        name: None,
+        priority: Priority::Normal,
+    };
+}
+
+/// All the tasks of one handle share it, so it adds nothing to any of them.
+pub(crate) struct Profile<O: Owner> {
+    pub(crate) label: Label,
+    pub(crate) max_lateness: Option<Duration>,
+    pub(crate) group: Option<Arc<Scope<O>>>,
+}
+
+impl<O: Owner> Profile<O> {
+    pub(crate) const PLAIN: Self = Self {
+        label: Label::PLAIN,
+        max_lateness: None,
+        group: None,
+    };
+
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.label == Label::PLAIN && self.max_lateness.is_none() && self.group.is_none()
+    }
+}
+
+impl<O: Owner> Clone for Profile<O> {
+    fn clone(&self) -> Self {
+        let group = self.group.clone();
+        Self { group, ..*self }
+    }
+}

@@ -1,0 +1,289 @@
+//! One first-in, first-out line of due tasks.
+//!
+//! Items are pushed to an MPMC queue, and as a rule workers pop them from there with no lock. But that
+//! queue cannot be looked into. So whoever has to look takes the lane's lock, and moves items from
+//! the queue to a [`Backlog`], which comes before the queue.
+
+use std::cell::Cell;
+use std::mem;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::backlog::{BLOCK, Backlog, BlockId};
+use super::{By, Item};
+use crate::clock::Nanos;
+use crate::task::{Entry, Owner, TaskRef};
+use crate::util::OutOfMemory;
+use crate::util::fair::FairMutex;
+use crate::util::sync::{ArrayQueue, AtomicIsize, AtomicUsize, MutexGuard, SegQueue, fence};
+
+/// A `SegQueue` allocates for every 31 pushes, so a scheduler that preallocates has a ring instead.
+enum Mpmc<T> {
+    List(SegQueue<T>),
+    Ring(ArrayQueue<T>),
+}
+
+macro_rules! either {
+    ($queue:expr, $method:ident) => {
+        match $queue {
+            Mpmc::List(list) => list.$method(),
+            Mpmc::Ring(ring) => ring.$method(),
+        }
+    };
+}
+
+struct Head<O: Owner> {
+    backlog: Backlog<O>,
+    /// Where the sweep for dead items goes on.
+    swept: BlockId,
+}
+
+/// Whether so many of a lane's items are dead that it should be swept.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub(crate) enum Sweep {
+    Wanted,
+    NotNeeded,
+}
+
+pub(crate) struct Lane<O: Owner> {
+    queue: Mpmc<Item<O>>,
+    head: FairMutex<Head<O>>,
+    /// At least the backlog's length, and exactly that while the lock is free.
+    backlog_len: AtomicUsize,
+    /// Items whose tickets have been taken back. It is briefly negative if a pop beats the count.
+    dead: AtomicIsize,
+    /// So many dead items are never worth a sweep.
+    min_dead: usize,
+}
+
+impl<O: Owner> Lane<O> {
+    /// A lane that holds `preallocate` items without calling the allocator.
+    pub(super) fn new(preallocate: usize, min_dead: usize) -> Result<Self, OutOfMemory> {
+        // `ArrayQueue::new` aborts if there is no memory, so ask for as much first.
+        Vec::<(usize, Item<O>)>::new().try_reserve_exact(preallocate)?;
+        Ok(Self {
+            queue: match preallocate {
+                0 => Mpmc::List(SegQueue::default()),
+                _ => Mpmc::Ring(ArrayQueue::new(preallocate)),
+            },
+            head: FairMutex::new(Head {
+                backlog: Backlog::with_capacity(preallocate),
+                swept: 0,
+            }),
+            backlog_len: AtomicUsize::new(0),
+            dead: AtomicIsize::new(0),
+            // Sweeping allocates, and would give no preallocated memory back.
+            min_dead: min_dead.max(preallocate),
+        })
+    }
+
+    #[inline]
+    fn try_push(&self, item: Item<O>) -> Result<(), Item<O>> {
+        match &self.queue {
+            Mpmc::List(list) => list.push(item),
+            Mpmc::Ring(ring) => ring.push(item)?,
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn push(&self, item: Item<O>) {
+        if let Err(item) = self.try_push(item) {
+            self.lock().push(item);
+        }
+    }
+
+    /// For one of several consumers. It may overtake items that are being looked at just then.
+    #[inline]
+    pub(crate) fn pop(&self) -> Option<Item<O>> {
+        match self.backlog_len.load(Relaxed) {
+            0 => either!(&self.queue, pop),
+            _ => self.lock().pop(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        either!(&self.queue, is_empty) && {
+            // With the fence in `Locked::fill`: an item that has left the queue is counted here.
+            fence(Acquire);
+            // Acquire, with the drop of a `Locked`: what its holder did with an item is over.
+            self.backlog_len.load(Acquire) == 0
+        }
+    }
+
+    /// How many items there are, dead ones included.
+    pub(crate) fn len(&self) -> usize {
+        either!(&self.queue, len) + self.backlog_len.load(Relaxed)
+    }
+
+    /// The entry of an item that has left this lane, or else a reference to its task.
+    #[inline]
+    pub(crate) fn redeem(&self, item: Item<O>) -> Result<Entry<O>, TaskRef<O>> {
+        (item.task.redeem(item.ticket)).inspect_err(|_| _ = self.dead.fetch_sub(1, Relaxed))
+    }
+
+    /// Counts an item whose ticket the caller has taken back.
+    pub(crate) fn note_dead(&self) -> Sweep {
+        self.dead.fetch_add(1, Relaxed);
+        self.wants_sweep()
+    }
+
+    /// Sweeping at half makes the cancels pay for it.
+    #[inline]
+    pub(crate) fn wants_sweep(&self) -> Sweep {
+        let dead = self.dead.load(Relaxed).max(0) as usize;
+        match dead > self.min_dead && dead > self.len() / 2 {
+            true => Sweep::Wanted,
+            false => Sweep::NotNeeded,
+        }
+    }
+
+    /// Drops the dead items of one block. Successive calls go round the lane.
+    pub(crate) fn sweep(&self) {
+        let mut dead = Vec::new();
+        let mut locked = self.lock_in_turn();
+        let from = locked.head.swept;
+        if from >= locked.head.backlog.last_block() {
+            locked.fill(BLOCK);
+        }
+        let (id, _) = locked.head.backlog.first_from(from);
+        (locked.head.backlog).visit(id, |item, _| item.live_task().is_none(), &mut dead);
+        locked.head.swept = match id < locked.head.backlog.last_block() {
+            true => id + 1,
+            false if either!(&self.queue, is_empty) => 0,
+            false => id,
+        };
+        drop(locked);
+        self.dead.fetch_sub(dead.len() as isize, Relaxed);
+    }
+
+    /// Shows `visit` the task of each live item that is here now, with the lock free.
+    pub(crate) fn walk(&self, mut visit: impl FnMut(TaskRef<O>)) {
+        if self.is_empty() {
+            return;
+        }
+        for _ in 0..either!(&self.queue, len).div_ceil(BLOCK) {
+            self.lock_in_turn().fill(BLOCK);
+        }
+        let (mut from, last) = (0, self.lock().head.backlog.last_block());
+        let mut tasks = Vec::new();
+        while from <= last {
+            let mut locked = self.lock_in_turn();
+            let (id, block) = locked.head.backlog.first_from(from);
+            block.iter().for_each(Item::prefetch);
+            tasks.extend(block.iter().filter_map(Item::live_task).cloned());
+            drop(locked);
+            tasks.drain(..).for_each(&mut visit);
+            from = id + 1;
+        }
+    }
+
+    /// Shows `take` the ranks in the blocks that may hold one before `limit`, a block at a time, until
+    /// it wants some items. It may lower the limit. Items that are pushed meanwhile may be left out.
+    pub(crate) fn search(
+        &self,
+        by: By,
+        limit: &Cell<Nanos>,
+        mut take: impl FnMut(Nanos) -> bool,
+    ) -> Vec<Item<O>> {
+        let (mut taken, mut unseen) = (Vec::new(), either!(&self.queue, len));
+        while taken.is_empty() && !self.is_empty() {
+            let mut locked = self.lock_in_turn();
+            let (bound, id) = locked.head.backlog.least(by);
+            if bound < limit.get() {
+                (locked.head.backlog).visit(id, |_, ranks| take(ranks[by as usize]), &mut taken);
+            } else if unseen == 0 || locked.fill(BLOCK) == 0 {
+                break;
+            } else {
+                unseen = unseen.saturating_sub(BLOCK);
+            }
+        }
+        taken
+    }
+
+    /// The earliest deadline of a live item, if that is before `limit`, and otherwise `limit`.
+    pub(crate) fn earliest(&self, limit: Nanos) -> Nanos {
+        let limit = Cell::new(limit);
+        let note = |deadline: Nanos| limit.set(limit.get().min(deadline));
+        // As a rule the first is the earliest, and then no block has to be looked at again.
+        if !self.is_empty() {
+            (self.lock().front()).inspect(|first| note(first.ranks()[By::Deadline as usize]));
+        }
+        self.search(By::Deadline, &limit, |deadline| {
+            note(deadline);
+            false
+        });
+        limit.get()
+    }
+
+    /// Takes the first item that a search by `by` finds before `limit`.
+    pub(crate) fn take_first(&self, by: By, limit: Nanos) -> Option<Item<O>> {
+        let mut is_first = true;
+        let take = |rank| rank < limit && mem::take(&mut is_first);
+        self.search(by, &Cell::new(limit), take).pop()
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> Locked<'_, O> {
+        let head = self.head.lock();
+        Locked { lane: self, head }
+    }
+
+    fn lock_in_turn(&self) -> Locked<'_, O> {
+        let head = self.head.lock_in_turn();
+        Locked { lane: self, head }
+    }
+}
+
+/// A lane that is open to being looked into. It is not found empty for an item that the holder has
+/// popped, until the holder lets go.
+pub(crate) struct Locked<'a, O: Owner> {
+    lane: &'a Lane<O>,
+    head: MutexGuard<'a, Head<O>>,
+}
+
+impl<O: Owner> Locked<'_, O> {
+    /// Moves up to `most` items from the queue to the backlog, and returns how many it moved.
+    fn fill(&mut self, most: usize) -> usize {
+        let (lane, before) = (self.lane, self.head.backlog.len());
+        lane.backlog_len.store(before + most, Relaxed);
+        // With the fence in `Lane::is_empty`, so that no worker sleeps while an item is in transit.
+        fence(Release);
+        let items = std::iter::from_fn(|| either!(&lane.queue, pop));
+        (items.take(most)).for_each(|item| self.head.backlog.push(item));
+        self.head.backlog.len() - before
+    }
+
+    /// A full ring is emptied from its front, so that it is in use again as soon as the spike is over.
+    fn push(&mut self, mut item: Item<O>) {
+        while let Err(refused) = self.lane.try_push(item) {
+            item = refused;
+            self.fill(BLOCK);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn front(&mut self) -> Option<&Item<O>> {
+        if self.head.backlog.len() == 0 {
+            self.fill(1);
+        }
+        self.head.backlog.front()
+    }
+
+    #[inline]
+    pub(crate) fn pop(&mut self) -> Option<Item<O>> {
+        match self.head.backlog.len() {
+            0 => either!(&self.lane.queue, pop),
+            _ => self.head.backlog.pop(),
+        }
+    }
+}
+
+impl<O: Owner> Drop for Locked<'_, O> {
+    #[inline]
+    fn drop(&mut self) {
+        // Release: see `Lane::is_empty`.
+        (self.lane.backlog_len).store(self.head.backlog.len(), Release);
+    }
+}
