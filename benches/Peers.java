@@ -43,6 +43,8 @@ public final class Peers {
     static final int SETTLE_MILLIS = 50;
     static final int WARM_UPS = Integer.getInteger("warmUps");
     static final int BATCH = 256;
+    static final long TICK_PERIOD = MILLISECONDS.toNanos(50);
+    static final int CHECK_ONE_IN = 97;
     static final String THREAD_NAME = "peer-timer";
     static final ThreadFactory THREADS = body -> {
         Thread thread = new Thread(body, THREAD_NAME);
@@ -62,6 +64,8 @@ public final class Peers {
     /** A process loads one implementation, so the compiler inlines these calls. */
     interface Timer {
         Object schedule(Task task, long delayNanos);
+        /** At a fixed rate from {@code first}, a value of {@code nanoTime}, making up for missed runs. */
+        void repeat(Task task, long first, long periodNanos);
         void cancel(Object handle);
         void stop();
 
@@ -77,6 +81,7 @@ public final class Peers {
         }
 
         public Object schedule(Task task, long delay) { return pool.schedule((Callable<Void>) task, delay, NANOSECONDS); }
+        public void repeat(Task task, long first, long period) { pool.scheduleAtFixedRate(task, first - System.nanoTime(), period, NANOSECONDS); }
         public void cancel(Object handle) { ((Future<?>) handle).cancel(false); }
         public void stop() { pool.shutdownNow(); }
     }
@@ -88,6 +93,7 @@ public final class Peers {
                 new ForkJoinPool(2, ForkJoinPool.defaultForkJoinWorkerThreadFactory, null, true);
 
         public Object schedule(Task task, long delay) { return pool.schedule((Callable<Void>) task, delay, NANOSECONDS); }
+        public void repeat(Task task, long first, long period) { pool.scheduleAtFixedRate(task, first - System.nanoTime(), period, NANOSECONDS); }
         public void cancel(Object handle) { ((Future<?>) handle).cancel(false); }
         public void stop() { pool.shutdownNow(); }
         public void execute(Task task) { pool.execute(task); }
@@ -102,6 +108,23 @@ public final class Peers {
         public Object schedule(Task task, long delay) { return wheel.newTimeout(task, delay, NANOSECONDS); }
         public void cancel(Object handle) { ((Timeout) handle).cancel(); }
         public void stop() { wheel.stop(); }
+
+        /** The wheel has only one-shots, so each run schedules the next. */
+        public void repeat(Task task, long first, long period) {
+            schedule(new Task() {
+                long deadline = first;
+
+                public void fire() {
+                    task.fire();
+                    deadline += period;
+                    try {
+                        schedule(this, deadline - System.nanoTime());
+                    } catch (IllegalStateException stopped) {
+                        // A warm-up has ended.
+                    }
+                }
+            }, first - System.nanoTime());
+        }
     }
 
     /** Pending timeouts, replaced from the oldest in a circle. */
@@ -149,6 +172,8 @@ public final class Peers {
     final LongSupplier far = () -> random.nextLong(SECONDS.toNanos(60), SECONDS.toNanos(120));
     /** Keeps handles alive while memory is measured. */
     Window held;
+    /** Fails a measured run. A warm-up may well be that slow. */
+    boolean outlastedLead;
     long startNanos;
     long startCpu;
 
@@ -173,6 +198,9 @@ public final class Peers {
         System.gc();
         Thread.sleep(SETTLE_MILLIS);
         peers.run(workload, numbers);
+        if (peers.outlastedLead) {
+            throw new IllegalStateException("scheduling outlasted the lead");
+        }
         peers.sample.put("early", peers.early.doubleValue());
         System.out.println(peers.sample.entrySet().stream()
                 .map(figure -> "\"" + figure.getKey() + "\":" + figure.getValue())
@@ -187,6 +215,7 @@ public final class Peers {
             case "tail" -> new int[] {numbers[0], numbers[1], Math.min(numbers[2], 200_000)};
             case "scale" -> new int[] {10_000, Math.min(numbers[1], 40)};
             case "scatter" -> new int[] {30_000, 20, 60};
+            case "ticks" -> new int[] {20_000, 60, 200};
             default -> new int[] {0};
         };
     }
@@ -199,6 +228,7 @@ public final class Peers {
             case "scale" -> scale(numbers[0], numbers[1]);
             case "idle" -> idle(numbers[0]);
             case "scatter" -> scatter(numbers[0], numbers[1], numbers[2]);
+            case "ticks" -> ticks(numbers[0], numbers[1], numbers[2]);
             case "execute" -> execute(numbers[0]);
             default -> throw new IllegalArgumentException("unknown workload " + workload);
         }
@@ -267,7 +297,7 @@ public final class Peers {
             Task stamp = () -> stamps.lazySet(index, System.nanoTime());
             timer.schedule(stamp, startNanos + delays[i] - System.nanoTime());
         }
-        NANOSECONDS.sleep(startNanos + MILLISECONDS.toNanos(leadMillis + spanMillis) - System.nanoTime());
+        sleepUntil(startNanos + MILLISECONDS.toNanos(leadMillis + spanMillis));
 
         long[] lateness = new long[timers];
         for (int i = 0; i < timers; i++) {
@@ -279,6 +309,51 @@ public final class Peers {
         sample.put("cpu", (double) (cpuNanos() - startCpu));
         sample.put("switches", switches() - switchesBefore);
         putDistribution(lateness);
+    }
+
+    void ticks(int tasks, int leadMillis, int spanMillis) throws InterruptedException {
+        double before = liveHeap();
+        long first = System.nanoTime() + MILLISECONDS.toNanos(leadMillis);
+        LongAdder done = scheduleTicks(tasks, first);
+        outlastedLead = System.nanoTime() >= first;
+
+        sleepUntil(first - MILLISECONDS.toNanos(SETTLE_MILLIS));
+        start();
+        sleepUntil(first + MILLISECONDS.toNanos(spanMillis));
+        long runs = done.sum();
+        long wall = System.nanoTime() - first;
+        putCost(runs, wall);
+        sample.put("took_place", 100.0 * runs / ((double) tasks * wall / TICK_PERIOD));
+        sample.put("growth", Math.max(0, liveHeap() - before));
+    }
+
+    /** Returns the count of their runs. */
+    LongAdder scheduleTicks(int tasks, long start) {
+        LongAdder done = new LongAdder();
+        Task count = done::increment;
+        for (int i = 0; i < tasks; i++) {
+            long first = start + TICK_PERIOD * i / tasks;
+            timer.repeat(i % CHECK_ONE_IN == 0 ? checked(count, first) : count, first, TICK_PERIOD);
+        }
+        return done;
+    }
+
+    Task checked(Task tick, long first) {
+        return new Task() {
+            long deadline = first;
+
+            public void fire() {
+                alarmIfBefore(deadline);
+                deadline += TICK_PERIOD;
+                tick.fire();
+            }
+        };
+    }
+
+    void alarmIfBefore(long deadline) {
+        if (System.nanoTime() < deadline) {
+            alarm.fire();
+        }
     }
 
     void execute(int tasks) throws InterruptedException {
@@ -337,6 +412,10 @@ public final class Peers {
             sample.put("p" + percentile, (double) nanos[rank - 1]);
         }
         early.add(Arrays.stream(nanos).filter(time -> time < 0).count());
+    }
+
+    static void sleepUntil(long time) throws InterruptedException {
+        NANOSECONDS.sleep(time - System.nanoTime());
     }
 
     static long cpuNanos() {

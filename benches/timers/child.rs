@@ -6,7 +6,7 @@ use crate::alarm::early_alarms;
 use crate::catalog::{self, Size};
 use crate::sample::{EARLY, Sample};
 use crate::timer::Timer;
-use crate::workloads::{Heartbeat, Work, busy, crowd, execute, expire, sleep};
+use crate::workloads::{Heartbeat, Timeouts, Work, busy, crowd, execute, expire, sleep};
 
 pub fn measure(workload: &str, timer: &str, size: Size) -> Result<Sample> {
     let sample = catalog::workloads(size)
@@ -29,6 +29,9 @@ pub fn measure(workload: &str, timer: &str, size: Size) -> Result<Sample> {
 fn dispatch(work: Work, timer: Timer) -> Option<Sample> {
     Some(match (work, timer) {
         (Work::Timeouts(work), Timer::Tourbillon) => work.run(leak(Tourbillon::new()))?,
+        (Work::Timeouts(work @ Timeouts::Hold { timers }), Timer::Preallocated) => {
+            work.run(leak(Tourbillon::preallocated(timers)))?
+        }
         (Work::Timeouts(work), Timer::Named) => work.run(leak(Tourbillon::new().urgent()))?,
         (Work::Timeouts(work), Timer::Grouped) => work.run(leak(Tourbillon::new().grouped()))?,
         (Work::Timeouts(work), Timer::Heap) => work.run(leak(Heap::new()))?,
@@ -49,6 +52,12 @@ fn dispatch(work: Work, timer: Timer) -> Option<Sample> {
         (Work::Lateness(work), Timer::Coalescing) => work.run(leak(Tourbillon::coalescing())),
         (Work::Lateness(work), Timer::Heap) => work.run(leak(Heap::new())),
         (Work::Lateness(work), Timer::TokioTask) => work.run(leak(TokioTask::new())),
+
+        (Work::Shaped(shape, scatter), Timer::Tourbillon) => shape.run(scatter),
+
+        (Work::Ticks(work), Timer::Tourbillon) => work.run(leak(Tourbillon::new())),
+        (Work::Ticks(work), Timer::Heap) => work.run(leak(Heap::new())),
+        (Work::Ticks(work), Timer::TokioTask) => work.run(leak(TokioTask::new())),
 
         (Work::Busy { span }, Timer::Tourbillon) => busy(leak(Tourbillon::new()), span),
         (Work::Busy { span }, Timer::Heap) => busy(leak(Heap::new()), span),

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::catalog::Size;
 use crate::sample::PERCENTILES;
 use crate::timer::Timer;
-use crate::workloads::{Lateness, Timeouts, Work};
+use crate::workloads::{Lateness, Scatter, Ticks, Timeouts, Work};
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/Peers.java");
 const CLASSES: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/java-peers");
@@ -132,6 +132,9 @@ fn settings(work: Work, size: Size) -> Vec<String> {
         }
         // Netty's one thread falls behind several producers, and its backlog is live.
         Work::Timeouts(Timeouts::Churn { threads: 2.., .. }) => 1024,
+        Work::Lateness(Lateness::Scatter(scatter)) if scatter.timers > 1_000_000 => 1024,
+        // Netty allocates for every run.
+        Work::Ticks(_) => 1024,
         Work::Timeouts(Timeouts::Idle { .. }) => 64,
         _ => 512,
     };
@@ -167,8 +170,11 @@ fn arguments(work: Work) -> Option<(&'static str, Vec<usize>)> {
             Timeouts::Scale { most, span } => ("scale", vec![most, millis(span)]),
             Timeouts::Idle { span } => ("idle", vec![millis(span)]),
         },
-        Work::Lateness(Lateness::Scatter { timers, lead, span }) => {
+        Work::Lateness(Lateness::Scatter(Scatter { timers, lead, span })) => {
             ("scatter", vec![timers, millis(lead), millis(span)])
+        }
+        Work::Ticks(Ticks { tasks, lead, span }) => {
+            ("ticks", vec![tasks, millis(lead), millis(span)])
         }
         Work::Execute { tasks } => ("execute", vec![tasks]),
         _ => return None,

@@ -55,7 +55,7 @@ pub fn run_suite(options: &Options, describe: fn(&Workload, &Sample) -> String) 
                 .filter(|row| row.failure.is_none())
             {
                 eprint!(
-                    "[{:>3} s, run {}/{runs}] {:<16} {:<21} ",
+                    "[{:>3} s, run {}/{runs}] {:<16} {:<23} ",
                     start.elapsed().as_secs(),
                     run + 1,
                     workload.name,

@@ -5,6 +5,8 @@ pub enum Timer {
     Tourbillon,
     Spinning,
     Coalescing,
+    /// With the memory for all its timers taken beforehand.
+    Preallocated,
     /// With one worker reserved for `High` tasks.
     Reserved,
     /// Through a handle with a name and a priority.
@@ -38,6 +40,7 @@ impl Timer {
         Self::Tourbillon,
         Self::Spinning,
         Self::Coalescing,
+        Self::Preallocated,
         Self::Reserved,
         Self::Named,
         Self::Grouped,
@@ -62,6 +65,7 @@ impl Timer {
             Self::Tourbillon => "tourbillon",
             Self::Spinning => "tourbillon-spin",
             Self::Coalescing => "tourbillon-coalesce",
+            Self::Preallocated => "tourbillon-preallocated",
             Self::Reserved => "tourbillon-reserved",
             Self::Named => "tourbillon-named",
             Self::Grouped => "tourbillon-group",

@@ -71,6 +71,11 @@ pub trait Schedule: Enter {
 
 /// Tasks that are left to run on time.
 pub trait Fire {
+    /// How long before the first deadline to begin scheduling so many tasks.
+    fn lead(&self, _tasks: usize, usual: Duration) -> Duration {
+        usual
+    }
+
     fn run_at(&self, deadline: Instant, task: impl FnOnce() + Send + 'static);
 }
 

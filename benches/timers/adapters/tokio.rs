@@ -46,6 +46,15 @@ impl Schedule for TokioTask {
 }
 
 impl Fire for TokioTask {
+    /// Spawning takes up to 3 µs on a slow machine, which for millions outlasts the usual leads.
+    fn lead(&self, tasks: usize, usual: Duration) -> Duration {
+        if tasks > 1_000_000 {
+            usual.max(Duration::from_micros(4) * tasks as u32)
+        } else {
+            usual
+        }
+    }
+
     fn run_at(&self, deadline: Instant, task: impl FnOnce() + Send + 'static) {
         self.spawn_at(deadline, task);
     }

@@ -14,23 +14,35 @@ pub struct Tourbillon(Handle);
 
 impl Tourbillon {
     pub fn new() -> Self {
-        Self::build(Scheduler::builder())
+        Self::build(Self::builder())
     }
 
     pub fn spinning() -> Self {
-        Self::build(Scheduler::builder().spin(Duration::from_micros(100)))
+        Self::build(Self::builder().spin(Duration::from_micros(100)))
     }
 
     pub fn coalescing() -> Self {
-        Self::build(Scheduler::builder().coalesce(Duration::from_millis(1)))
+        Self::build(Self::builder().coalesce(Duration::from_millis(1)))
+    }
+
+    pub fn preallocated(tasks: usize) -> Self {
+        Self::build(Self::builder().preallocate(tasks))
+    }
+
+    pub fn with_one_worker() -> Self {
+        Self::build(Self::builder().workers(1))
     }
 
     pub fn with_reserved_worker() -> Self {
-        Self::build(Scheduler::builder().high_priority_workers(1))
+        Self::build(Self::builder().high_priority_workers(1))
+    }
+
+    fn builder() -> Builder {
+        Scheduler::builder().workers(WORKERS)
     }
 
     fn build(builder: Builder) -> Self {
-        let scheduler = builder.workers(WORKERS).build().expect("threads can start");
+        let scheduler = builder.build().expect("threads can start");
         let handle = scheduler.handle();
         mem::forget(scheduler);
         Self(handle)

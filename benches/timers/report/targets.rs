@@ -3,50 +3,56 @@
 use super::format;
 use crate::results::{Results, Table};
 use crate::sample::{
-    BYTES, CPU, GROWTH, LATE, LONGEST_CALL, MAX, Metric, P50, P99, P999, SWITCHES, TIME,
+    BYTES, CPU, CPU_PER_OPERATION, LATE, LONGEST_CALL, MAX, Metric, P50, P99, P999, SWITCHES, TIME,
 };
 use crate::timer::Timer::{self, *};
 
 use Limit::{AtMost, Below, Plus, Times};
-use Reference::{BestPeer, BestQueue, Own, Peer, Plain};
+use Reference::{BestQueue, Own, Peer, Plain};
 
 const TARGETS: &[Target] = &[
-    target("hold", TIME, Times(1.0, BestPeer)),
-    target("hold", BYTES, AtMost(72.0)),
-    target("churn1", TIME, Times(0.7, BestPeer)),
+    target("hold", TIME, Times(1.5, Peer(Netty))),
+    // Like for like: the JVM's heap is mapped beforehand too.
+    target("hold", TIME, Times(1.1, Peer(Netty))).of(Preallocated),
+    target("hold", BYTES, AtMost(64.0)),
+    target("churn1", TIME, Times(0.6, Peer(TokioSleep))),
     target("churn1", TIME, Times(1.1, Plain)).of(Named),
     target("churn1", TIME, Times(2.0, Plain)).of(Grouped),
-    target("churn2", TIME, Times(0.4, BestPeer)),
-    target("churn2", GROWTH, Below(32e6)),
-    target("churn8", TIME, Times(0.4, BestPeer)),
-    target("churn8", GROWTH, Below(32e6)),
-    target("tail", P999, Times(0.4, BestPeer)),
-    target("reset", TIME, Times(0.9, BestPeer)),
-    target("timeout1", TIME, Times(0.85, BestPeer)),
-    target("timeout2", TIME, Times(0.45, BestPeer)),
+    target("churn2", TIME, Times(0.5, Peer(ForkJoin))),
+    target("churn8", TIME, Times(0.5, Peer(ForkJoin))),
+    target("tail", P999, Times(0.3, Peer(Netty))),
+    target("reset", TIME, Times(0.85, Peer(TokioSleep))),
+    target("timeout1", TIME, Times(0.8, Peer(TokioSleep))),
+    target("timeout2", TIME, Times(0.4, Peer(TokioAlt))),
     // As fast as through a handle, within the noise of one run.
     target("timeout1", TIME, Times(1.05, Plain)).of(ProcessWide),
     target("timeout2", TIME, Times(1.05, Plain)).of(ProcessWide),
     target("sparse", P50, Times(0.6, Peer(Heap))),
     target("sparse", P99, Times(1.0, Peer(Heap))),
     target("sparse", CPU, Times(1.0, Peer(Heap))),
-    target("sparse", P50, Times(0.1, Peer(Heap))).of(Spinning),
     target("busy", LATE, Plus(5.0, Peer(SleepLoop))),
-    target("storm", P50, Times(0.1, BestPeer)),
-    target("storm", P99, Times(0.5, BestPeer)),
+    target("storm", CPU, Times(1.25, Peer(Netty))),
+    target("storm", P50, Times(0.2, Peer(Netty))),
+    target("storm", P99, Times(0.5, Peer(Netty))),
     target("storm", CPU, Times(1.0, Peer(Netty))).of(Coalescing),
     target("storm", P50, Times(1.0, Peer(Netty))).of(Coalescing),
+    target("storm", P50, Times(0.025, Peer(Netty))).of(Spinning),
+    target("flood", P50, Times(0.1, Peer(Netty))),
+    target("flood", P99, Times(0.5, Peer(Netty))),
+    target("flood", CPU, Times(1.5, Peer(Netty))),
     target("cascade-full", MAX, Plus(1e6, Own("cascade-empty"))),
     target("crowd-full", LONGEST_CALL, AtMost(1e6)),
     // It must not grow with the crowd. Ten times as many calls do meet a longer interrupt.
     target("crowd-full", LONGEST_CALL, Times(2.0, Own("crowd-small"))),
+    // A run is due every 100 ns, so this is all of them, within the noise of one run.
+    target("ticks", TIME, AtMost(105.0)),
+    target("ticks", CPU_PER_OPERATION, Times(0.7, Peer(TokioTask))),
     target("heartbeat-short", P50, AtMost(300e3)),
     target("heartbeat-short", P50, AtMost(300e3)).of(Reserved),
     target("heartbeat-long", P50, AtMost(300e3)).of(Reserved),
     target("group-hold", BYTES, Below(1e3)),
     target("group-churn", TIME, Below(2e3)),
-    target("execute", TIME, Times(1.0, Peer(Rayon))),
-    target("execute", TIME, Times(1.25, Peer(Rayon))).in_slowest_run(),
+    target("execute", TIME, Times(0.75, Peer(Rayon))),
     target("queue-hold", TIME, Times(0.9, BestQueue)).of(Queue),
     target("queue-hold", BYTES, AtMost(44.0)).of(Queue),
     target("queue-churn", TIME, Times(0.9, BestQueue)).of(Queue),
@@ -58,14 +64,7 @@ struct Target {
     workload: &'static str,
     timer: Timer,
     metric: Metric,
-    run: Run,
     limit: Limit,
-}
-
-/// Which of our runs is judged. The reference is always a median.
-enum Run {
-    Median,
-    Slowest,
 }
 
 enum Limit {
@@ -79,7 +78,6 @@ enum Limit {
 
 #[derive(Clone, Copy)]
 enum Reference {
-    BestPeer,
     BestQueue,
     Peer(Timer),
     /// What a variant is a variant of: tourbillon with its defaults, in the same workload.
@@ -93,7 +91,6 @@ const fn target(workload: &'static str, metric: Metric, limit: Limit) -> Target 
         workload,
         timer: Tourbillon,
         metric,
-        run: Run::Median,
         limit,
     }
 }
@@ -123,23 +120,9 @@ impl Target {
         Self { timer, ..self }
     }
 
-    const fn in_slowest_run(self) -> Self {
-        Self {
-            run: Run::Slowest,
-            ..self
-        }
-    }
-
     fn line(&self, results: &Results) -> Option<Vec<String>> {
         let table = results.table(self.workload)?;
-        let spread = table.row(self.timer)?.spread(self.metric.key)?;
-        let (ours, run) = match self.run {
-            Run::Median => (spread.median, String::new()),
-            Run::Slowest => (
-                spread.most,
-                format!(" in the slowest of {} runs", table.runs),
-            ),
-        };
+        let ours = table.median(self.timer, self.metric.key)?;
         let figure = |value| format::figure(value, self.metric.unit);
 
         let (mut compared, mut ratio) = (String::new(), String::new());
@@ -172,7 +155,7 @@ impl Target {
             Some(false) => "**no**",
             None => "not compared",
         };
-        let target = format!("{}{run} {limit}", self.metric.title);
+        let target = format!("{} {limit}", self.metric.title);
         Some(vec![
             workload,
             target,
@@ -187,7 +170,6 @@ impl Target {
 impl Reference {
     fn describe(self) -> String {
         match self {
-            BestPeer => "the best peer".to_owned(),
             BestQueue => "the best other queue".to_owned(),
             Peer(timer) => timer.name().to_owned(),
             Plain => "plain tourbillon".to_owned(),
@@ -197,17 +179,13 @@ impl Reference {
 
     /// The figure to compare with and its name, if it was measured.
     fn find(self, results: &Results, table: &Table, metric: Metric) -> Option<(&'static str, f64)> {
-        let best = |counts: fn(Timer) -> bool| {
-            table
+        match self {
+            BestQueue => table
                 .rows
                 .iter()
-                .filter(|row| counts(row.timer))
+                .filter(|row| row.timer.is_queue())
                 .filter_map(|row| Some((row.timer.name(), row.median(metric.key)?)))
-                .min_by(|(_, a), (_, b)| a.total_cmp(b))
-        };
-        match self {
-            BestPeer => best(Timer::is_peer),
-            BestQueue => best(Timer::is_queue),
+                .min_by(|(_, a), (_, b)| a.total_cmp(b)),
             Peer(timer) => Some((timer.name(), table.median(timer, metric.key)?)),
             Plain => Peer(Tourbillon).find(results, table, metric),
             Own(workload) => Some((

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tourbillon::Scheduler;
 
-use super::timing::sleep_until;
+use super::timing::{assert_scheduled_by, sleep_until};
 use crate::alarm::alarm;
 use crate::sample::{CPU_PER_OPERATION, LONGEST_CALL, Sample};
 use crate::usage::{Usage, thread_cpu_nanos};
@@ -23,7 +23,7 @@ pub fn crowd(timers: usize, lead: Duration) -> Sample {
             .schedule_at(deadline, || ())
             .expect("the driver has room");
     }
-    assert!(Instant::now() < deadline, "scheduling outlasted the lead");
+    assert_scheduled_by(deadline);
 
     let usage = Usage::now();
     let mut longest = LongestCall::default();

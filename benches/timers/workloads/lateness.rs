@@ -1,23 +1,19 @@
 //! How late timers fire, and the CPU time spent on that.
 
 use std::ops::Range;
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{hint, iter, thread};
 
-use super::random;
-use super::timing::{SETTLE, nanos_after, sleep_until};
+use super::stamps::{Stamp, collect, not_before};
+use super::timing::{SETTLE, sleep_until, spin_for};
+use super::{Scatter, random};
 use crate::adapters::{Execute, Fire, Periodic};
-use crate::alarm::alarm;
-use crate::sample::{CPU, LATE, SWITCHES, Sample};
+use crate::sample::{CPU, Sample};
 use crate::usage::{Usage, thread_cpu_nanos};
 
 const PROBE_PERIOD: Duration = Duration::from_millis(1);
 const BUSY_PERIOD: Duration = Duration::from_millis(2);
-
-/// A run that starts later than this has waited for a core, not only for a timed wait to end.
-const LATE_AFTER: Duration = Duration::from_micros(500);
 
 /// When a cascade's load is due, from the probe's end: so soon that a wheel has to move the load
 /// down while the probe runs.
@@ -25,79 +21,28 @@ const LOAD_DUE: Range<Duration> = Duration::from_millis(10)..Duration::from_mill
 
 #[derive(Clone, Copy)]
 pub enum Lateness {
-    /// Timers due at random within `span`, which begins `lead` after scheduling does.
-    Scatter {
-        timers: usize,
-        lead: Duration,
+    Scatter(Scatter),
+    /// A periodic probe that ends `span` after the scheduling of `load` timers begins.
+    Cascade {
+        load: usize,
         span: Duration,
     },
-    /// A periodic probe that ends `span` after the scheduling of `load` timers begins.
-    Cascade { load: usize, span: Duration },
 }
 
 impl Lateness {
     pub fn run(self, timer: &(impl Fire + Periodic)) -> Sample {
         thread::sleep(SETTLE);
         match self {
-            Self::Scatter { timers, lead, span } => scatter(timer, timers, lead, span),
+            Self::Scatter(scatter) => scatter.run(timer),
             Self::Cascade { load, span } => cascade(timer, load, span),
         }
     }
 }
 
-static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-
-fn since_origin(time: Instant) -> i64 {
-    nanos_after(*ORIGIN, time)
-}
-
-/// When one run started. Each run has its own, so recording makes no worker wait for another.
-struct Stamp(AtomicI64);
-
-impl Stamp {
-    const BLANK: i64 = -1;
-
-    fn blanks(count: usize) -> &'static [Self] {
-        LazyLock::force(&ORIGIN);
-        Vec::from_iter((0..count).map(|_| Self(AtomicI64::new(Self::BLANK)))).leak()
-    }
-
-    fn record(&self) {
-        self.0.store(since_origin(Instant::now()), Relaxed);
-    }
-
-    fn wait(&self) -> i64 {
-        loop {
-            match self.0.load(Relaxed) {
-                Self::BLANK => thread::sleep(Duration::from_millis(10)),
-                started => return started,
-            }
-        }
-    }
-}
-
-fn scatter(timer: &impl Fire, timers: usize, lead: Duration, span: Duration) -> Sample {
-    let stamps = Stamp::blanks(timers);
-    let delays = || iter::repeat_with(random::delays(lead..lead + span));
-
-    let usage = Usage::now();
-    let start = Instant::now();
-    for (stamp, delay) in stamps.iter().zip(delays()) {
-        timer.run_at(start + delay, || stamp.record());
-    }
-    sleep_until(start + lead + span);
-    collect(&usage, stamps, delays().map(|delay| start + delay))
-}
-
 fn cascade(timer: &(impl Fire + Periodic), load: usize, span: Duration) -> Sample {
     let end = Instant::now() + span;
     for delay in iter::repeat_with(random::delays(LOAD_DUE)).take(load) {
-        let deadline = since_origin(end + delay);
-        timer.run_at(end + delay, move || {
-            if since_origin(Instant::now()) < deadline {
-                alarm();
-            }
-        });
+        timer.run_at(end + delay, not_before(end + delay));
     }
 
     probe(timer, PROBE_PERIOD, end)
@@ -144,12 +89,7 @@ impl Heartbeat {
         let Self { jobs, job, span } = self;
         thread::sleep(SETTLE);
         for _ in 0..jobs {
-            bulk.execute(move || {
-                let end = Instant::now() + job;
-                while Instant::now() < end {
-                    hint::spin_loop();
-                }
-            });
+            bulk.execute(move || spin_for(job));
         }
         probe(urgent, PROBE_PERIOD, Instant::now() + span)
     }
@@ -174,25 +114,4 @@ fn probe(timer: &impl Periodic, period: Duration, end: Instant) -> Sample {
     });
     sleep_until(end);
     collect(&usage, stamps, (1..).map(|run| start + period * run))
-}
-
-/// Waits for every run, and compares its start with its deadline.
-fn collect(usage: &Usage, stamps: &[Stamp], deadlines: impl Iterator<Item = Instant>) -> Sample {
-    for stamp in stamps {
-        stamp.wait();
-    }
-    let (cpu, switches) = (usage.cpu_since(), usage.switches_since());
-    let lateness: Vec<i64> = stamps
-        .iter()
-        .zip(deadlines)
-        .map(|(stamp, deadline)| stamp.wait() - since_origin(deadline))
-        .collect();
-    let late = lateness
-        .iter()
-        .filter(|&&nanos| nanos > LATE_AFTER.as_nanos() as i64)
-        .count();
-    Sample::distribution(lateness)
-        .with(LATE, 100.0 * late as f64 / stamps.len() as f64)
-        .with(CPU, cpu)
-        .with(SWITCHES, switches)
 }

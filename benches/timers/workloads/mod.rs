@@ -8,7 +8,12 @@ mod groups;
 mod guarded;
 mod lateness;
 mod random;
+mod scatter;
+mod shapes;
 mod sleep;
+mod stamps;
+mod tally;
+mod ticks;
 mod timeouts;
 mod timing;
 
@@ -21,7 +26,10 @@ pub use floors::Floor;
 pub use groups::Groups;
 pub use guarded::Guarded;
 pub use lateness::{Heartbeat, Lateness, busy};
+pub use scatter::Scatter;
+pub use shapes::Shape;
 pub use sleep::sleep;
+pub use ticks::Ticks;
 pub use timeouts::Timeouts;
 
 /// The delay of a timeout that is cancelled or moved before it fires.
@@ -31,6 +39,8 @@ pub const TIMEOUT: Duration = Duration::from_secs(30);
 pub enum Work {
     Timeouts(Timeouts),
     Lateness(Lateness),
+    Shaped(Shape, Scatter),
+    Ticks(Ticks),
     Busy {
         span: Duration,
     },

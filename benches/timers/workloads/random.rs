@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 /// Endless delays spread evenly over `range`, at about a nanosecond each.
-pub fn delays(range: Range<Duration>) -> impl FnMut() -> Duration {
+pub fn delays(range: Range<Duration>) -> impl Clone + FnMut() -> Duration {
     // Knuth's MMIX linear congruential generator. Its low bits are poor, and go unused.
     const MULTIPLIER: u64 = 6_364_136_223_846_793_005;
     const INCREMENT: u64 = 1_442_695_040_888_963_407;

@@ -1,8 +1,8 @@
 //! Timed loops, on one thread or on several at once.
 
 use std::sync::{Barrier, OnceLock};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{hint, thread};
 
 use crate::sample::{BYTES, GROWTH, Sample};
 use crate::usage::Usage;
@@ -15,6 +15,18 @@ pub const SETTLE: Duration = Duration::from_millis(50);
 
 pub fn sleep_until(time: Instant) {
     thread::sleep(time.saturating_duration_since(Instant::now()));
+}
+
+pub fn spin_for(span: Duration) {
+    let end = Instant::now() + span;
+    while Instant::now() < end {
+        hint::spin_loop();
+    }
+}
+
+/// Fails the run if timers that are due from `first` on were still being scheduled then.
+pub fn assert_scheduled_by(first: Instant) {
+    assert!(Instant::now() < first, "scheduling outlasted the lead");
 }
 
 /// Nanoseconds from `deadline` to `time`, negative if `time` is earlier.
