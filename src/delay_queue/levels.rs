@@ -34,6 +34,8 @@ pub(super) struct Levels {
     occupied: [Mask; Level::COUNT],
     /// The `earliest` of each level's first occupied slot.
     earliest: [Nanos; Level::COUNT],
+    /// The least of `earliest`, which each pop asks for several times.
+    earliest_of_all: Nanos,
 }
 
 impl Levels {
@@ -41,12 +43,13 @@ impl Levels {
         slots: [const { None }; Level::COUNT],
         occupied: [0; Level::COUNT],
         earliest: [Nanos::NEVER; Level::COUNT],
+        earliest_of_all: Nanos::NEVER,
     };
 
     /// No deadline here is earlier. It is `NEVER` if there is none.
     #[inline]
     pub(super) fn earliest(&self) -> Nanos {
-        self.earliest.into_iter().fold(Nanos::NEVER, Nanos::min)
+        self.earliest_of_all
     }
 
     /// The coarsest window that may hold a deadline before `time`.
@@ -68,6 +71,16 @@ impl Levels {
         })
     }
 
+    /// The entries in `window`, whose slot may have been freed or reused since it had any.
+    pub(super) fn len(&self, window: Window) -> u32 {
+        let slots = self.slots[window.level.index()].as_ref();
+        let slot = slots.map_or(Slot::EMPTY, |slots| slots[window.offset()]);
+        match window.level.window(slot.earliest) == window {
+            true => slot.entries.len(),
+            false => 0,
+        }
+    }
+
     #[inline]
     pub(super) fn peek(&self, window: Window, end: End) -> Option<Index> {
         let entries = &self.slot(window).entries;
@@ -83,14 +96,16 @@ impl Levels {
         &mut self,
         slab: &mut Slab<T>,
         index: Index,
+        deadline: Nanos,
         window: Window,
         end: End,
     ) -> u32 {
         let level = window.level.index();
         let slot = &mut self.slots[level].get_or_insert_with(empty_slots)[window.offset()];
-        let entry = &mut slab[index];
-        entry.location = Location::Level(level as u8);
-        let deadline = entry.deadline.nanos();
+        slab[index].location = Location::Slot {
+            level: level as u8,
+            offset: window.offset() as u8,
+        };
         match end {
             End::Front => slot.entries.push_front(slab, index),
             End::Back => slot.entries.push_back(slab, index),
@@ -98,17 +113,24 @@ impl Levels {
         if deadline < slot.earliest {
             slot.earliest = deadline;
             self.earliest[level] = self.earliest[level].min(deadline);
+            self.earliest_of_all = self.earliest_of_all.min(deadline);
             self.occupied[level] |= 1 << window.offset();
         }
         slot.entries.len()
     }
 
     #[inline(always)]
-    pub(super) fn remove<T>(&mut self, slab: &mut Slab<T>, index: Index, window: Window) {
-        let entries = &mut self.slot_mut(window).entries;
+    pub(super) fn remove<T>(
+        &mut self,
+        slab: &mut Slab<T>,
+        index: Index,
+        level: Level,
+        offset: usize,
+    ) {
+        let entries = &mut self.slot_mut(level, offset).entries;
         entries.remove(slab, index);
         if entries.len() == 0 {
-            self.vacate(window);
+            self.vacate(level, offset);
         }
     }
 
@@ -118,13 +140,14 @@ impl Levels {
         }
     }
 
-    fn vacate(&mut self, window: Window) {
-        let level = window.level.index();
-        *self.slot_mut(window) = Slot::EMPTY;
-        self.occupied[level] &= !(1 << window.offset());
-        if window == window.level.window(self.earliest[level]) {
-            let next = window.onwards(self.occupied[level]).next();
+    fn vacate(&mut self, level: Level, offset: usize) {
+        *self.slot_mut(level, offset) = Slot::EMPTY;
+        let (first, level) = (level.window(self.earliest[level.index()]), level.index());
+        self.occupied[level] &= !(1 << offset);
+        if offset == first.offset() {
+            let next = first.onwards(self.occupied[level]).next();
             self.earliest[level] = next.map_or(Nanos::NEVER, |next| self.slot(next).earliest);
+            self.earliest_of_all = self.earliest.into_iter().fold(Nanos::NEVER, Nanos::min);
         }
     }
 
@@ -135,9 +158,9 @@ impl Levels {
     }
 
     #[inline]
-    fn slot_mut(&mut self, window: Window) -> &mut Slot {
-        let slots = self.slots[window.level.index()].as_mut();
-        &mut slots.expect("the level is in use")[window.offset()]
+    fn slot_mut(&mut self, level: Level, offset: usize) -> &mut Slot {
+        let slots = self.slots[level.index()].as_mut();
+        &mut slots.expect("the level is in use")[offset]
     }
 }
 

@@ -1,6 +1,7 @@
 //! A queue of expiring values, for one owner.
 
 mod clock;
+mod crowds;
 mod levels;
 mod list;
 mod near;
@@ -39,9 +40,10 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 /// # Cost
 ///
 /// Each operation takes amortised constant time, apart from a logarithm for deadlines that are about
-/// to come. Many entries that are due close together are sorted ahead of time, a few hundred in each
-/// call that expires, so a loop that follows `next_wake` makes no long call. If it stays away
-/// instead, its next call does the sorting that is left.
+/// to come. Many entries that are due close together are sorted ahead of time, so a loop that follows
+/// `next_wake` makes no long call. A call sorts a few hundred entries, and `pop_expired` one more for
+/// each microsecond by which it comes later than `next_wake` asked. Insertions, resets and removals
+/// take a share only while the sorting is behind, which they read the clock to find out.
 ///
 /// The entries lie in one vector, which grows as a `Vec` does and keeps its capacity until
 /// [`shrink_to_fit`](Self::shrink_to_fit).
@@ -147,7 +149,7 @@ impl<T> DelayQueue<T> {
         self.add(value, deadline)
     }
 
-    /// Adds a value that expires at `deadline`. It reads no clock.
+    /// Adds a value that expires at `deadline`. It [seldom](Self#cost) reads the clock.
     ///
     /// # Panics
     ///
@@ -184,7 +186,11 @@ impl<T> DelayQueue<T> {
     pub fn remove(&mut self, key: DelayKey) -> Option<T> {
         let index = self.slab.find(key)?;
         self.wheel.remove(&mut self.slab, index);
-        Some(self.slab.remove(index).value)
+        let value = self.slab.remove(index).value;
+        if self.wheel.needs_help() {
+            self.help_sort();
+        }
+        Some(value)
     }
 
     /// Moves an entry's deadline to `delay` from now, and returns whether the entry was there.
@@ -205,7 +211,8 @@ impl<T> DelayQueue<T> {
         self.reschedule(key, deadline)
     }
 
-    /// Moves an entry's deadline, and returns whether the entry was there. It reads no clock.
+    /// Moves an entry's deadline, and returns whether the entry was there. It [seldom](Self#cost)
+    /// reads the clock.
     ///
     /// # Examples
     ///
@@ -274,6 +281,7 @@ impl<T> DelayQueue<T> {
     ///
     /// It is never later than the next deadline, and is later than `now` once `pop_expired(now)` has
     /// given `None`. It can be early: after a removal or a reset, or when there is sorting to do.
+    /// Any change to the queue may bring it forward, even a removal.
     ///
     /// # Examples
     ///
@@ -297,7 +305,7 @@ impl<T> DelayQueue<T> {
 
     /// Polls for the next value that is due, as [`expired`](Self::expired) does.
     ///
-    /// Only the waker of the last poll is woken. An insertion or a reset wakes it if it would
+    /// Only the waker of the last poll is woken. A change to the queue wakes it if it would
     /// otherwise sleep too long, so there is no need to poll again after one.
     ///
     /// # Panics
@@ -428,9 +436,17 @@ impl<T> DelayQueue<T> {
     #[inline(always)]
     fn file(&mut self, key: DelayKey, deadline: Time) {
         self.wheel.insert(&mut self.slab, key.index(), deadline);
-        if self.waiter.is_some() {
+        if self.wheel.needs_help() {
+            self.help_sort();
+        } else if self.waiter.is_some() {
             self.wake_if_overtaken();
         }
+    }
+
+    #[cold]
+    fn help_sort(&mut self) {
+        self.wheel.help(&mut self.slab, self.source.now().into());
+        self.wake_if_overtaken();
     }
 
     #[inline(never)]

@@ -12,10 +12,6 @@ use crate::util::meter;
 /// The heap keeps room for this many keys, so that a small one is not freed and grown at each tick.
 const KEPT_KEYS: usize = 1024;
 
-/// Ranks of entries that were filed here directly begin at this. Any entry with the same deadline
-/// that is still in the levels is older, and gets a lower one.
-const DIRECT: u64 = 1 << 63;
-
 #[derive(Clone, Copy)]
 struct Key {
     deadline: Time,
@@ -65,20 +61,15 @@ impl Near {
         }
     }
 
-    /// Takes an entry from the levels, which give up equal deadlines oldest first.
+    /// Adds an entry, behind all others with its deadline.
     #[inline]
-    pub(super) fn push_cascaded<T>(&mut self, slab: &mut Slab<T>, index: Index) {
+    pub(super) fn push<T>(&mut self, slab: &mut Slab<T>, index: Index) {
         let entry = &mut slab[index];
         if entry.deadline < self.sorted_to {
-            return self.push_heap(slab, index, 0);
+            return self.push_heap(slab, index);
         }
         (self.sorted_to, entry.location) = (entry.deadline, Location::Sorted);
         self.sorted.push_back(slab, index);
-    }
-
-    /// Takes an entry that was just inserted or reset.
-    pub(super) fn push_direct<T>(&mut self, slab: &mut Slab<T>, index: Index) {
-        self.push_heap(slab, index, DIRECT);
     }
 
     #[inline]
@@ -111,13 +102,13 @@ impl Near {
         self.sorted_to = Time::MIN;
     }
 
-    fn push_heap<T>(&mut self, slab: &mut Slab<T>, index: Index, first_rank: u64) {
+    fn push_heap<T>(&mut self, slab: &mut Slab<T>, index: Index) {
         self.ranks_given += 1;
         let entry = &mut slab[index];
         entry.location = Location::Heap;
         let key = Key {
             deadline: entry.deadline,
-            rank: first_rank + self.ranks_given,
+            rank: self.ranks_given,
             index,
         };
         self.heap.push(key);

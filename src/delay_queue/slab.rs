@@ -49,8 +49,11 @@ impl DelayKey {
 /// Which part of the wheel holds an entry.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Location {
-    /// The slot of its deadline on the level with this index.
-    Level(u8),
+    /// The slot at `offset` on the level with this index.
+    Slot {
+        level: u8,
+        offset: u8,
+    },
     /// The list of those that came out of the levels in deadline order.
     Sorted,
     Heap,

@@ -4,43 +4,37 @@
 //! its earliest deadline comes, so a sparse queue wakes its owner only to expire something. A slot
 //! with more entries than one call should move is a *crowd*, and is cascaded beforehand, in slices.
 //!
+//! # Crowds
+//!
+//! [`Crowds`] plans the sorting at a steady rate. Three kinds of call keep to the plan:
+//!
+//! - A `pop` moves a slice, and whatever was planned for the time by which the owner is late.
+//! - An insertion or a removal moves a slice while the plan is behind. That sorts a crowd which is
+//!   inserted too late for the plan, or whose turn comes early because others were removed.
+//! - No call sorts while there are *calls in hand*: so many entries in `Near` that the calls which
+//!   take them out can do the rest. Running further ahead would only deepen the heap.
+//!
 //! # Rules
 //!
-//! 1. **`elapsed` never passes a deadline in the levels**, so a slot holds one window's entries. It
-//!    may be ahead of the owner's clock: for a crowd's sake, or if that clock went back.
+//! 1. **`elapsed` never passes the tick of a deadline in the levels**, so a slot holds one window's
+//!    entries. It may be ahead of the owner's clock: for a crowd's sake, or if that clock went back.
 //! 2. **Of entries with one deadline, the older is on a coarser level, or nearer the front of the same
 //!    slot.** So they need no sequence number. A new entry goes to the back of the finest slot that
 //!    reaches it, and a cascade moves entries one level down, from the back of a slot to the front.
-//! 3. **A tick's entries go to `Near` front first, once no coarser level has any of them.** So equal
-//!    deadlines arrive there oldest first.
+//! 3. **A tick's entries go to `Near` front first, once no coarser level has any of them, and a new
+//!    entry queues behind them.** So equal deadlines arrive there oldest first.
 
 use std::ops::Range;
-use std::time::Duration;
 
 use super::clock::Time;
+use super::crowds::{Crowds, SLICE, moves_between};
 use super::levels::{End, Levels};
 use super::near::Near;
 use super::slab::{Index, Location, Slab};
 use crate::clock::Nanos;
 use crate::wheel::level::{Elapsed, Level, Place, Window};
 
-/// The entries that one step cascades: some 50 µs, if each misses the cache.
-const SLICE: u32 = 512;
-
-/// With one pop for this many entries, a slice in each takes all of them down four levels.
-const SLACK: usize = SLICE as usize / 4;
-
-/// The time that is allowed for moving one entry down one level: a miss of the cache.
-const TIME_PER_MOVE: Duration = Duration::from_nanos(100);
-
 const NO_RECENT: (Level, Range<Nanos>) = (Level::FINEST, Nanos::ZERO..Nanos::ZERO);
-
-/// When to begin on a crowd of `len` entries, to have them sorted before the first is due.
-fn cascade_from(window: Window, len: u32) -> Nanos {
-    let moves_each = window.level.index() as u32 + 1;
-    let in_time = window.start().before(TIME_PER_MOVE * len * moves_each);
-    in_time.min(window.taken_at())
-}
 
 /// Walks a slot from the front while a cascade empties it from the back. Each link is likely to miss
 /// the cache, and two walks wait for their misses together. It only reads, so it may go stale.
@@ -57,8 +51,11 @@ pub(super) struct Wheel {
     recent: (Level, Range<Nanos>),
     levels: Levels,
     near: Near,
-    /// No crowd needs work before this.
-    crowds_from: Nanos,
+    crowds: Crowds,
+    /// Whether the plan was behind at the last look, or has been brought forward since.
+    may_be_behind: bool,
+    /// The owner does not count as late before this.
+    expected_at: Time,
     prefetch: Prefetch,
     /// The `now` of the last `pop`.
     polled_at: Time,
@@ -71,7 +68,9 @@ impl Wheel {
             recent: NO_RECENT,
             levels: Levels::EMPTY,
             near: Near::EMPTY,
-            crowds_from: Nanos::NEVER,
+            crowds: Crowds::NONE,
+            may_be_behind: false,
+            expected_at: Time::LAST,
             prefetch: Prefetch::default(),
             polled_at: Time::MIN,
         }
@@ -90,18 +89,16 @@ impl Wheel {
     pub(super) fn insert<T>(&mut self, slab: &mut Slab<T>, index: Index, deadline: Time) {
         let ((level, span), deadline) = (&self.recent, deadline.nanos());
         match span.contains(&deadline) {
-            true => self.push(slab, index, level.window(deadline), End::Back),
+            true => self.push(slab, index, deadline, *level, End::Back),
             false => self.insert_elsewhere(slab, index, deadline),
         }
     }
 
     #[inline(always)]
     pub(super) fn remove<T>(&mut self, slab: &mut Slab<T>, index: Index) {
-        let entry = &slab[index];
-        match entry.location {
-            Location::Level(level) => {
-                let window = Level::nth(level.into()).window(entry.deadline.nanos());
-                self.levels.remove(slab, index, window);
+        match slab[index].location {
+            Location::Slot { level, offset } => {
+                (self.levels).remove(slab, index, Level::nth(level.into()), offset.into());
             }
             Location::Sorted => self.near.remove_sorted(slab, index),
             Location::Heap => self.near.remove_from_heap(slab, index),
@@ -113,23 +110,25 @@ impl Wheel {
     #[inline]
     pub(super) fn pop<T>(&mut self, slab: &mut Slab<T>, now: Time) -> Option<Index> {
         let now = now.min(Time::LAST);
-        self.polled_at = now;
+        if self.must_sort(now) {
+            let late = moves_between(self.expected_at.max(self.crowds.sort_from), now);
+            self.sort_ahead(slab, now, SLICE.saturating_add(late));
+        }
+        self.may_be_behind = self.crowds.sort_from <= now;
+        // `poll_expired` first tries its old reading again, which does not make it late.
+        if now != self.polled_at {
+            (self.polled_at, self.expected_at) = (now, now);
+        }
         loop {
             let due = (self.near.first(slab)).filter(|&(deadline, _)| deadline <= now);
             // The wheel follows the owner through a backlog. Going straight to `now` would put all
             // of that in the heap.
             let reached = due.map_or(now, |(deadline, _)| deadline);
             if Time::from(self.levels.earliest()) <= reached {
-                self.cascade_earliest(slab);
+                self.cascade_earliest(slab, SLICE);
                 continue;
             }
             self.advance(reached.nanos());
-            // A slice in each of the pops that are in hand would do, so there is no hurry, and running
-            // further ahead would only deepen the heap.
-            let has_pops_in_hand = || due.is_some() && self.near.len() > slab.len() / SLACK;
-            if Time::from(self.crowds_from) <= reached && !has_pops_in_hand() {
-                self.work_on_crowds(slab, reached.nanos());
-            }
             let (_, index) = due?;
             self.remove(slab, index);
             return Some(index);
@@ -137,15 +136,37 @@ impl Wheel {
     }
 
     /// When to `pop` next, unless no deadline will come.
-    pub(super) fn next_wake<T>(&self, slab: &Slab<T>) -> Option<Time> {
+    pub(super) fn next_wake<T>(&mut self, slab: &Slab<T>) -> Option<Time> {
         let near = self.near.first(slab).map(|(deadline, _)| deadline);
         let earliest = self.levels.earliest();
         if earliest.is_never() {
+            // The owner will not come for the old plan, which would hide that a new crowd is urgent.
+            self.crowds = Crowds::NONE;
             return near;
         }
-        let crowds = Time::from(self.crowds_from).max(self.polled_at.successor());
+        let crowds = if self.must_sort(self.polled_at) {
+            self.polled_at.successor()
+        } else {
+            let planned = Some(self.crowds.sort_from).filter(|&from| from > self.polled_at);
+            self.expected_at = planned.unwrap_or(Time::LAST);
+            self.expected_at
+        };
         let levels = crowds.min(earliest.into());
         Some(near.map_or(levels, |near| near.min(levels)))
+    }
+
+    /// Whether an insertion or a removal must be followed by `help`.
+    #[inline]
+    pub(super) fn needs_help(&self) -> bool {
+        self.may_be_behind && !self.has_calls_in_hand()
+    }
+
+    /// Cascades a slice, if the plan is behind at `now`.
+    pub(super) fn help<T>(&mut self, slab: &mut Slab<T>, now: Time) {
+        let now = now.max(self.polled_at);
+        self.sort_ahead(slab, now, SLICE);
+        self.may_be_behind = self.crowds.sort_from <= now;
+        self.expected_at = self.expected_at.min(now);
     }
 
     pub(super) fn shrink_to_fit(&mut self) {
@@ -161,11 +182,24 @@ impl Wheel {
     }
 
     #[inline(always)]
-    fn push<T>(&mut self, slab: &mut Slab<T>, index: Index, window: Window, end: End) {
-        let len = self.levels.push(slab, index, window, end);
+    fn push<T>(
+        &mut self,
+        slab: &mut Slab<T>,
+        index: Index,
+        deadline: Nanos,
+        level: Level,
+        end: End,
+    ) {
+        let window = level.window(deadline);
+        let len = self.levels.push(slab, index, deadline, window, end);
         if len % SLICE == 0 {
-            self.crowds_from = self.crowds_from.min(cascade_from(window, len));
+            self.note_crowd(window, len);
         }
+    }
+
+    #[cold]
+    fn note_crowd(&mut self, window: Window, len: u32) {
+        self.may_be_behind |= self.crowds.note(window, len);
     }
 
     #[inline(never)]
@@ -173,58 +207,67 @@ impl Wheel {
         match self.elapsed.place(deadline) {
             Place::Window(window) => {
                 self.recent = (window.level, self.elapsed.span(window.level));
-                self.push(slab, index, window, End::Back);
+                self.push(slab, index, deadline, window.level, End::Back);
             }
-            Place::Inbox => self.insert_near(slab, index),
+            Place::Inbox => self.insert_near(slab, index, deadline),
             Place::Parked => slab[index].location = Location::Nowhere,
         }
     }
 
-    fn insert_near<T>(&mut self, slab: &mut Slab<T>, index: Index) {
+    fn insert_near<T>(&mut self, slab: &mut Slab<T>, index: Index, deadline: Nanos) {
+        let earliest = self.levels.earliest();
+        // Rule 3: the levels may still hold older entries with this deadline.
+        if Level::FINEST.window(deadline) == Level::FINEST.window(earliest) {
+            return self.push(slab, index, deadline, Level::FINEST, End::Back);
+        }
         // Otherwise one `pop` at a distant time would leave every later entry to the heap.
-        if self.near.first(slab).is_none() && self.levels.earliest().is_never() {
-            self.elapsed = self.elapsed.min(Elapsed(slab[index].deadline.nanos()));
+        if self.near.first(slab).is_none() && earliest.is_never() {
+            self.elapsed = self.elapsed.min(Elapsed(deadline));
             self.recent = NO_RECENT;
             self.near.rewind();
         }
-        self.near.push_direct(slab, index);
+        self.near.push(slab, index);
     }
 
-    /// Cascades about one slice of the most urgent crowd, or of what lies before it.
-    #[cold]
-    fn work_on_crowds<T>(&mut self, slab: &mut Slab<T>, now: Nanos) {
-        self.crowds_from = Nanos::NEVER;
-        let urgent = (self.levels.windows())
-            .filter(|&(_, len)| len >= SLICE)
-            .filter_map(|(window, len)| {
-                let from = cascade_from(window, len);
-                self.crowds_from = self.crowds_from.min(from);
-                (from <= now).then_some(window)
-            })
-            .min_by_key(|window| window.start());
-        let Some(crowd) = urgent else { return };
+    #[inline]
+    fn must_sort(&self, now: Time) -> bool {
+        self.crowds.sort_from <= now && !self.has_calls_in_hand()
+    }
 
-        // Rule 1: the way to the crowd is cleared first.
-        let mut moved = 0;
-        while self.levels.earliest() < crowd.taken_at() {
-            moved += self.cascade_earliest(slab);
-            if moved >= SLICE {
-                return;
+    #[inline]
+    fn has_calls_in_hand(&self) -> bool {
+        // Entries of a tick that is partly in the levels cannot be popped before the rest is sorted.
+        self.near.len() as u64 * u64::from(SLICE) >= self.crowds.moves
+            && !self.elapsed.has_begun_tick_of(self.levels.earliest())
+    }
+
+    /// Makes up to `moves` for the first crowd, or for what lies before it.
+    #[cold]
+    fn sort_ahead<T>(&mut self, slab: &mut Slab<T>, now: Time, mut moves: u32) {
+        while moves > 0 && self.must_sort(now) {
+            match self.crowds.first(&self.levels) {
+                None => self.crowds = Crowds::survey(&self.levels),
+                // Rule 1: the way to the crowd is cleared first.
+                Some(crowd) if self.levels.earliest() < crowd.taken_at() => {
+                    moves -= self.cascade_earliest(slab, moves);
+                }
+                Some(crowd) => {
+                    self.advance(crowd.taken_at());
+                    moves -= self.cascade(slab, crowd, moves);
+                }
             }
         }
-        self.advance(crowd.taken_at());
-        self.cascade(slab, crowd);
     }
 
-    fn cascade_earliest<T>(&mut self, slab: &mut Slab<T>) -> u32 {
+    fn cascade_earliest<T>(&mut self, slab: &mut Slab<T>, most: u32) -> u32 {
         let earliest = self.levels.earliest();
         self.advance(earliest);
-        self.cascade(slab, Level::FINEST.window(earliest))
+        self.cascade(slab, Level::FINEST.window(earliest), most)
     }
 
-    /// Moves up to a slice of entries one step closer, and returns how many. They are those of
-    /// `window`, which `elapsed` has passed, unless it is a tick and rule 3 puts others first.
-    fn cascade<T>(&mut self, slab: &mut Slab<T>, mut window: Window) -> u32 {
+    /// Moves up to `most` entries one step closer, and returns how many. They are those of `window`,
+    /// which `elapsed` has passed, unless it is a tick and rule 3 puts others first.
+    fn cascade<T>(&mut self, slab: &mut Slab<T>, mut window: Window, most: u32) -> u32 {
         if window.level == Level::FINEST {
             window = (self.levels.coarsest_before(window.end())).unwrap_or(window);
         }
@@ -234,20 +277,21 @@ impl Wheel {
         if finer.is_some() && self.prefetch.window.replace(window) != Some(window) {
             self.prefetch.next = self.levels.peek(window, End::Front);
         }
-        for moved in 0..SLICE {
+        for moved in 0..most {
             let Some(index) = self.levels.peek(window, end) else {
                 return moved;
             };
-            self.levels.remove(slab, index, window);
+            self.levels
+                .remove(slab, index, window.level, window.offset());
             match finer {
                 Some(level) => {
                     self.prefetch.next = self.prefetch.next.and_then(|at| slab.next_after(at));
-                    let below = level.window(slab[index].deadline.nanos());
-                    self.push(slab, index, below, End::Front);
+                    let deadline = slab[index].deadline.nanos();
+                    self.push(slab, index, deadline, level, End::Front);
                 }
-                None => self.near.push_cascaded(slab, index),
+                None => self.near.push(slab, index),
             }
         }
-        SLICE
+        most
     }
 }

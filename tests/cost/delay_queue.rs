@@ -3,6 +3,9 @@
 //! A load fills the queue, and then follows `next_wake` until it is empty, with other calls in
 //! between. It is played at sizes N and 10N. `TOURBILLON_SEARCH_SECONDS` and
 //! `TOURBILLON_SEARCH_SEED` mean what they do in `search`.
+//!
+//! An `Owner` comes back later than `next_wake` asks. `TOURBILLON_QUEUE_CROWD` sets the size of its
+//! crowds.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -10,7 +13,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use tourbillon::{DelayKey, DelayQueue, Simulation};
 
-use super::limits::{Steps, allowed_mean, work_of};
+use super::limits::{SLICE, Steps, allowed_mean, work_of};
 use super::support::heap::{KIB, thread_bytes};
 use super::support::{DAY, HOUR, NOW, SECOND, long_search, ms, ns, secs, setting, us};
 
@@ -72,6 +75,23 @@ struct Player {
 }
 
 impl Player {
+    fn new(sim: &Simulation, size: usize) -> Self {
+        let _entered = sim.enter();
+        Self {
+            queue: DelayQueue::with_capacity(3 * size),
+            keys: VecDeque::with_capacity(3 * size),
+            rng: Rng::with_seed(1),
+            start: sim.now(),
+            size,
+            drawn: 0,
+            steps: Steps::default(),
+        }
+    }
+
+    fn step<T>(&mut self, name: &'static str, call: impl FnOnce(&mut DelayQueue<u64>) -> T) -> T {
+        self.steps.take(name, || call(&mut self.queue))
+    }
+
     fn deadline(&mut self, deadlines: Deadlines) -> Instant {
         let progress = (self.drawn % self.size) as f64 / self.size as f64;
         self.drawn += 1;
@@ -98,17 +118,17 @@ impl Player {
         match op {
             Op::Insert(deadlines) => {
                 let deadline = self.deadline(deadlines);
-                let key = (self.steps).take("insert_at", || self.queue.insert_at(0, deadline));
+                let key = self.step("insert_at", |queue| queue.insert_at(0, deadline));
                 self.keys.push_back(key);
             }
             Op::Remove(_) | Op::Reset(..) if self.keys.is_empty() => {}
             Op::Remove(pick) => {
                 let key = self.take_key(pick);
-                self.steps.take("remove", || self.queue.remove(key));
+                self.step("remove", |queue| queue.remove(key));
             }
             Op::Reset(pick, deadlines) => {
                 let (key, deadline) = (self.take_key(pick), self.deadline(deadlines));
-                (self.steps).take("reset_at", || self.queue.reset_at(key, deadline));
+                self.step("reset_at", |queue| queue.reset_at(key, deadline));
                 self.keys.push_back(key);
             }
         }
@@ -116,7 +136,7 @@ impl Player {
     }
 
     fn next_wake(&mut self) -> Option<Instant> {
-        self.steps.take("next_wake", || self.queue.next_wake())
+        self.step("next_wake", DelayQueue::next_wake)
     }
 }
 
@@ -124,16 +144,7 @@ impl Load {
     /// Checks each step and the bytes, and returns the work for each entry.
     fn play(&self, size: usize) -> f64 {
         let sim = Simulation::new();
-        let _entered = sim.enter();
-        let mut player = Player {
-            queue: DelayQueue::with_capacity(3 * size),
-            keys: VecDeque::with_capacity(3 * size),
-            rng: Rng::with_seed(1),
-            start: sim.now(),
-            size,
-            drawn: 0,
-            steps: Steps::default(),
-        };
+        let mut player = Player::new(&sim, size);
         let baseline = thread_bytes();
         let ((), work) = work_of(|| {
             (0..size).for_each(|_| player.apply(Op::Insert(self.fill)));
@@ -141,7 +152,7 @@ impl Load {
             let (mut during, mut now) = (self.during.iter().cycle().take(size), sim.now());
             while let Some(wake) = player.next_wake() {
                 now = now.max(wake);
-                let expired = (player.steps).take("pop_expired", || player.queue.pop_expired(now));
+                let expired = player.step("pop_expired", |queue| queue.pop_expired(now));
                 if let Some(&op) = expired.and_then(|_| during.next()) {
                     player.apply(op);
                 }
@@ -217,6 +228,145 @@ impl Deadlines {
     }
 }
 
+/// A loop that follows `next_wake`, but always comes a `pass` late.
+struct Owner {
+    player: Player,
+    sim: Simulation,
+    pass: Duration,
+}
+
+impl Owner {
+    fn new(pass: Duration) -> Self {
+        let sim = Simulation::new();
+        let size = setting("TOURBILLON_QUEUE_CROWD").unwrap_or(100_000);
+        let player = Player::new(&sim, size as usize);
+        Self { player, sim, pass }
+    }
+
+    /// Does `op` for a whole crowd while the clock stands still. Deadlines count from now.
+    fn repeat(&mut self, op: Op) {
+        self.player.start = self.sim.now();
+        (0..self.player.size).for_each(|_| self.player.apply(op));
+    }
+
+    fn run_for(&mut self, span: Duration) {
+        let end = self.sim.now() + span;
+        while let Some(wake) = self.player.next_wake().filter(|&wake| wake < end) {
+            self.sim.advance_to(wake.max(self.sim.now()) + self.pass);
+            let now = self.sim.now();
+            while (self.player).step("pop_expired", |queue| queue.pop_expired(now).is_some()) {}
+            if now >= end {
+                return;
+            }
+        }
+        self.sim.advance_to(end);
+    }
+
+    /// Empties the queue. A step may move one entry for each microsecond of a pass.
+    #[track_caller]
+    fn finish(mut self, work_per_move: u64) {
+        self.run_for(365 * DAY);
+        assert!(self.player.queue.is_empty());
+        let (largest, pass) = (self.player.steps.largest, self.pass);
+        println!("{largest}, with passes of {pass:?}");
+        let allowed = SLICE + work_per_move * pass.as_micros() as u64;
+        assert!(largest.work <= allowed, "{largest}");
+    }
+}
+
+const PASSES: [Duration; 3] = [us(100), ms(1), ms(16)];
+
+/// The work of a move into the heap: on average, and if each entry is the earliest so far.
+const SCATTERED_MOVE: u64 = 4;
+const DEAREST_MOVE: u64 = 25;
+
+#[test]
+fn a_late_owner_makes_no_long_call_however_soon_a_crowd_is_due() {
+    for pass in PASSES {
+        for from in [ms(10), secs(2), secs(30), HOUR] {
+            let mut owner = Owner::new(pass);
+            owner.repeat(Op::Insert(Deadlines::equal(from)));
+            owner.finish(0);
+        }
+    }
+}
+
+#[test]
+fn a_late_owner_makes_no_long_call_for_an_unsorted_crowd() {
+    for pass in PASSES {
+        for width in [us(200), ms(20), SECOND] {
+            let mut owner = Owner::new(pass);
+            let crowd = Deadlines::new(secs(30), width, Order::Scattered);
+            owner.repeat(Op::Insert(crowd));
+            owner.finish(SCATTERED_MOVE);
+        }
+    }
+}
+
+#[test]
+fn a_late_owner_makes_no_long_call_whatever_the_queue_held_before() {
+    for is_removed in [false, true] {
+        let mut owner = Owner::new(ms(1));
+        owner.repeat(Op::Insert(Deadlines::equal(secs(30))));
+        if is_removed {
+            owner.repeat(Op::Remove(Pick::Oldest));
+        }
+        // The empty queue is not called, and `insert_at` does not tell it the time.
+        owner.run_for(HOUR);
+        owner.repeat(Op::Insert(Deadlines::equal(ms(10))));
+        owner.finish(0);
+    }
+}
+
+#[test]
+fn a_crowd_that_was_filed_from_several_distances_is_sorted_in_time() {
+    let mut owner = Owner::new(ms(1));
+    let deadline = owner.sim.now() + HOUR;
+    for distance in [HOUR, secs(100), secs(2)] {
+        owner.run_for(deadline - distance - owner.sim.now());
+        // A pop tells the queue the time, so that it files on a finer level.
+        assert!(owner.player.queue.pop_expired(owner.sim.now()).is_none());
+        owner.repeat(Op::Insert(Deadlines::equal(deadline - owner.sim.now())));
+    }
+    owner.finish(0);
+}
+
+/// The pops of the first crowd would have sorted the second.
+#[test]
+fn a_crowd_is_sorted_in_time_when_the_one_before_it_goes_at_the_last_moment() {
+    let postpone = Op::Reset(Pick::Oldest, Deadlines::equal(HOUR));
+    for op in [Op::Remove(Pick::Oldest), postpone] {
+        for from in [ms(20), secs(30)] {
+            let mut owner = Owner::new(ms(1));
+            owner.repeat(Op::Insert(Deadlines::equal(from)));
+            owner.repeat(Op::Insert(Deadlines::equal(from + ms(40))));
+            owner.run_for(from - ms(5));
+            owner.repeat(op);
+            owner.finish(0);
+        }
+    }
+}
+
+#[test]
+fn no_history_makes_a_late_owner_pay_for_a_crowd_at_once() {
+    search(8, |rng| {
+        let mut owner = Owner::new(rng.choice([NOW, us(100), ms(1)]).unwrap());
+        let mut last = Deadlines::draw(rng);
+        owner.repeat(Op::Insert(last));
+        for _ in 0..2 {
+            let op = Op::draw(rng);
+            let wait = last.from.saturating_sub(ms(rng.u64(..400)));
+            println!("{last:?}, {wait:?}, {op:?}");
+            owner.run_for(wait);
+            owner.repeat(op);
+            if let Op::Insert(deadlines) | Op::Reset(_, deadlines) = op {
+                last = deadlines;
+            }
+        }
+        owner.finish(DEAREST_MOVE);
+    });
+}
+
 #[test]
 fn a_crowd_on_one_deadline_needs_no_heap() {
     let load = Load {
@@ -253,13 +403,18 @@ fn next_wake_is_cheap_while_the_earliest_is_removed_again_and_again() {
 
 #[test]
 fn no_shape_of_load_is_costly() {
+    search(SHORT_SEARCH, |rng| _ = Load::draw(rng).check());
+}
+
+/// Calls `check` with this many seeds, unless the search is a long one.
+fn search(seeds: u64, check: impl Fn(&mut Rng)) {
     let (start, length) = (Instant::now(), long_search());
     let default_seed = length.map_or(0, |_| fastrand::u32(..).into());
     let first = setting("TOURBILLON_SEARCH_SEED").unwrap_or(default_seed);
     for seed in first.. {
         println!("TOURBILLON_SEARCH_SEED={seed}");
-        Load::draw(&mut Rng::with_seed(seed)).check();
-        let is_last = seed + 1 == first + SHORT_SEARCH;
+        check(&mut Rng::with_seed(seed));
+        let is_last = seed + 1 == first + seeds;
         if length.map_or(is_last, |length| start.elapsed() >= length) {
             break;
         }

@@ -77,6 +77,22 @@ fn a_crowd_comes_out_in_order_at_its_deadline() {
 }
 
 #[test]
+fn a_task_is_woken_to_sort_a_crowd_when_the_one_before_it_is_removed() {
+    let (mut sim, mut queue) = simulated();
+    let deadline = sim.now() + SECOND;
+    let first = Vec::from_iter((0..20_000).map(|_| queue.insert_at((), deadline)));
+    (0..20_000).for_each(|_| _ = queue.insert_at((), deadline + ms(10)));
+    while let Some(wake) = queue.next_wake().filter(|&wake| wake < deadline) {
+        sim.advance_to(wake);
+        assert_eq!(queue.pop_expired(wake), None);
+    }
+    let probe = waiting_on(&mut queue);
+    assert_eq!(probe.wakes(), 0);
+    first.into_iter().for_each(|key| _ = queue.remove(key));
+    assert_eq!(probe.wakes(), 1);
+}
+
+#[test]
 fn a_large_queue_wakes_its_task_once_a_millisecond_in_real_time() {
     without_hanging(|| {
         let mut queue = DelayQueue::new();
