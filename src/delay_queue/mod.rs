@@ -5,6 +5,7 @@ mod crowds;
 mod levels;
 mod list;
 mod near;
+mod pages;
 mod slab;
 mod wheel;
 

@@ -4,13 +4,13 @@
 //! join a list, at constant cost. The others go to a binary heap, which tells each entry its position
 //! so that it can be removed at once.
 
+use std::ops::IndexMut;
+
 use super::clock::Time;
 use super::list::List;
+use super::pages::Pages;
 use super::slab::{Index, Location, Slab};
 use crate::util::meter;
-
-/// The heap keeps room for this many keys, so that a small one is not freed and grown at each tick.
-const KEPT_KEYS: usize = 1024;
 
 #[derive(Clone, Copy)]
 struct Key {
@@ -33,7 +33,7 @@ pub(super) struct Near {
     /// The latest deadline that has joined `sorted`. It never falls, so no entry joins after one with
     /// its deadline was turned away: of equal deadlines, those in `sorted` are the older.
     sorted_to: Time,
-    heap: Vec<Key>,
+    heap: Pages<Key>,
     ranks_given: u64,
 }
 
@@ -41,7 +41,7 @@ impl Near {
     pub(super) const EMPTY: Self = Self {
         sorted: List::EMPTY,
         sorted_to: Time::MIN,
-        heap: Vec::new(),
+        heap: Pages::EMPTY,
         ranks_given: 0,
     };
 
@@ -78,18 +78,14 @@ impl Near {
     }
 
     pub(super) fn remove_from_heap<T>(&mut self, slab: &mut Slab<T>, index: Index) {
-        let mut gap = slab[index].previous.get();
+        let gap = slab[index].previous.get();
         let last = self.heap.pop().expect("the entry is in the heap");
-        if gap < self.heap.len() {
-            // The last key most likely belongs near the bottom, so the gap goes all the way down first.
-            while let Some(child) = self.least_child(gap) {
-                self.set(slab, gap, self.heap[child]);
-                gap = child;
+        let len = self.heap.len();
+        if gap < len {
+            match self.heap.as_mut_slice() {
+                Some(keys) => fill_gap(keys, keys.len(), slab, gap, last),
+                None => fill_gap(&mut self.heap, len, slab, gap, last),
             }
-            self.sift_up(slab, gap, last);
-        }
-        if self.heap.capacity() > KEPT_KEYS.max(4 * self.heap.len()) {
-            self.heap.shrink_to(KEPT_KEYS.max(2 * self.heap.len()));
         }
     }
 
@@ -102,6 +98,7 @@ impl Near {
         self.sorted_to = Time::MIN;
     }
 
+    #[inline]
     fn push_heap<T>(&mut self, slab: &mut Slab<T>, index: Index) {
         self.ranks_given += 1;
         let entry = &mut slab[index];
@@ -111,37 +108,59 @@ impl Near {
             rank: self.ranks_given,
             index,
         };
+        let gap = self.heap.len();
         self.heap.push(key);
-        self.sift_up(slab, self.heap.len() - 1, key);
-    }
-
-    #[inline]
-    fn least_child(&self, parent: usize) -> Option<usize> {
-        let left = 2 * parent + 1;
-        match self.heap.get(left..)? {
-            [] => None,
-            [_] => Some(left),
-            [first, second, ..] => Some(left + usize::from(second.order() < first.order())),
+        match self.heap.as_mut_slice() {
+            Some(keys) => sift_up(keys, slab, gap, key),
+            None => sift_up(&mut self.heap, slab, gap, key),
         }
     }
+}
 
-    #[inline]
-    fn sift_up<T>(&mut self, slab: &mut Slab<T>, mut gap: usize, key: Key) {
-        while gap > 0 {
-            let parent = (gap - 1) / 2;
-            if self.heap[parent].order() < key.order() {
-                break;
-            }
-            self.set(slab, gap, self.heap[parent]);
-            gap = parent;
+/// The heap's keys, in pages or in a slice.
+trait Keys: IndexMut<usize, Output = Key> {}
+
+impl Keys for Pages<Key> {}
+impl Keys for [Key] {}
+
+/// `key` most likely belongs near the bottom, so the gap goes all the way down first.
+#[inline]
+fn fill_gap<T>(
+    keys: &mut (impl Keys + ?Sized),
+    len: usize,
+    slab: &mut Slab<T>,
+    mut gap: usize,
+    key: Key,
+) {
+    let mut right = 2 * gap + 2;
+    while right < len {
+        let child = right - usize::from(keys[right - 1].order() < keys[right].order());
+        set(keys, slab, gap, keys[child]);
+        (gap, right) = (child, 2 * child + 2);
+    }
+    if right == len {
+        set(keys, slab, gap, keys[right - 1]);
+        gap = right - 1;
+    }
+    sift_up(keys, slab, gap, key);
+}
+
+#[inline(always)]
+fn sift_up<T>(keys: &mut (impl Keys + ?Sized), slab: &mut Slab<T>, mut gap: usize, key: Key) {
+    while gap > 0 {
+        let parent = (gap - 1) / 2;
+        if keys[parent].order() < key.order() {
+            break;
         }
-        self.set(slab, gap, key);
+        set(keys, slab, gap, keys[parent]);
+        gap = parent;
     }
+    set(keys, slab, gap, key);
+}
 
-    #[inline]
-    fn set<T>(&mut self, slab: &mut Slab<T>, position: usize, key: Key) {
-        meter::count(1);
-        self.heap[position] = key;
-        slab[key.index].previous = Index::new(position);
-    }
+#[inline]
+fn set<T>(keys: &mut (impl Keys + ?Sized), slab: &mut Slab<T>, position: usize, key: Key) {
+    meter::count(1);
+    keys[position] = key;
+    slab[key.index].previous = Index::position(position);
 }

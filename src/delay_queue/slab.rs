@@ -23,6 +23,12 @@ impl Index {
         Self(index as u32)
     }
 
+    /// A position in the heap, which needs no check: the heap is no longer than the slab.
+    #[inline]
+    pub(super) fn position(position: usize) -> Self {
+        Self(position as u32)
+    }
+
     #[inline]
     pub(super) fn get(self) -> usize {
         self.0 as usize

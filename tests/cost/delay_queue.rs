@@ -23,8 +23,10 @@ const SHORT_SEARCH: u64 = 40;
 
 /// The slots of every level, and the keys that the heap keeps room for.
 const FIXED_BYTES: usize = 50 * KIB;
-/// A key in the heap, whose vector may be a quarter full.
-const BYTES_PER_ENTRY: usize = 4 * 24;
+/// A key in the heap, and as much again for pages that are not full.
+const BYTES_PER_ENTRY: usize = 2 * 24;
+/// What one step may allocate or free, apart from the keys of the entries that it moves.
+const BYTES_PER_STEP: usize = 64 * KIB;
 
 /// Deadlines lie in the `width` that begins `from` after the start.
 #[derive(Clone, Copy, Debug)]
@@ -89,7 +91,13 @@ impl Player {
     }
 
     fn step<T>(&mut self, name: &'static str, call: impl FnOnce(&mut DelayQueue<u64>) -> T) -> T {
-        self.steps.take(name, || call(&mut self.queue))
+        let before = thread_bytes();
+        let (output, work) = work_of(|| self.steps.take(name, || call(&mut self.queue)));
+        // A vector that is copied to grow or shrink changes by at least as much as it copies.
+        let bytes = thread_bytes().abs_diff(before);
+        let allowed = BYTES_PER_STEP + 24 * work as usize;
+        assert!(bytes <= allowed, "{bytes} bytes in one {name}");
+        output
     }
 
     fn deadline(&mut self, deadlines: Deadlines) -> Instant {
@@ -376,6 +384,16 @@ fn a_crowd_on_one_deadline_needs_no_heap() {
     };
     // One move down from each of three levels, and the removal.
     assert!(load.check() < 4.1);
+}
+
+#[test]
+fn no_step_copies_the_heap() {
+    // Pops fill the heap with the first crowd, and insertions with the second.
+    for from in [secs(30), NOW] {
+        let mut owner = Owner::new(ms(1));
+        owner.repeat(Op::Insert(Deadlines::new(from, us(200), Order::Scattered)));
+        owner.finish(0);
+    }
 }
 
 #[test]
