@@ -1,9 +1,10 @@
 //! A scheduler's clock, and arithmetic on it that cannot overflow.
 
+use std::ops::{Add, Mul, Sub};
 use std::sync::atomic::Ordering::{self, Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::util::platform;
+use crate::util::platform::{self, Stopwatch};
 use crate::util::sync::{self, AtomicU64};
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
@@ -71,6 +72,62 @@ impl Nanos {
     }
 }
 
+/// A length of time in nanoseconds. It saturates at the length that leads from any time to never.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Delta(u64);
+
+impl Delta {
+    #[inline]
+    pub(crate) fn new(nanos: u64) -> Self {
+        Self(nanos.min(Nanos::NEVER.0))
+    }
+
+    #[inline]
+    pub(crate) fn get(self) -> u64 {
+        self.0
+    }
+}
+
+impl From<Duration> for Delta {
+    #[inline]
+    fn from(duration: Duration) -> Self {
+        Self(Nanos::ZERO.after(duration).0)
+    }
+}
+
+impl From<Delta> for Duration {
+    fn from(delta: Delta) -> Self {
+        Self::from_nanos(delta.0)
+    }
+}
+
+impl Mul<u64> for Delta {
+    type Output = Self;
+
+    fn mul(self, times: u64) -> Self {
+        Self::new(self.0.saturating_mul(times))
+    }
+}
+
+impl Add<Delta> for Nanos {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, delta: Delta) -> Self {
+        Self((self.0 + delta.0).min(Self::NEVER.0))
+    }
+}
+
+/// The time from an earlier point to this one, or zero.
+impl Sub for Nanos {
+    type Output = Delta;
+
+    #[inline]
+    fn sub(self, earlier: Self) -> Delta {
+        Delta::new(self.0.saturating_sub(earlier.0))
+    }
+}
+
 /// A [`Nanos`] that threads share.
 pub(crate) struct AtomicNanos(AtomicU64);
 
@@ -132,14 +189,19 @@ impl Origin {
 
 pub(crate) struct Clock {
     pub(crate) origin: Origin,
+    stopwatch: Stopwatch,
     /// The time, if it is virtual.
     simulated: Option<AtomicU64>,
 }
 
 impl Clock {
     pub(crate) fn real() -> Self {
+        let stopwatch = Stopwatch::start();
         Self {
-            origin: Origin { start: sync::now() },
+            origin: Origin {
+                start: stopwatch.start,
+            },
+            stopwatch,
             simulated: None,
         }
     }
@@ -156,7 +218,7 @@ impl Clock {
     pub(crate) fn now(&self) -> Nanos {
         match &self.simulated {
             Some(time) => Nanos(time.load(Relaxed)),
-            None => self.origin.nanos(sync::now()),
+            None => Nanos(Origin::START.0 + self.stopwatch.nanos()),
         }
     }
 

@@ -37,7 +37,7 @@ pub use task::{TaskId, TaskStatus};
 
 #[cfg(tourbillon_loom)]
 pub use {
-    observe::run_slot_model, task::cache_model, util::epoch::model as epoch_model,
+    observe::run_slot_model, task::pages_model, util::epoch::model as epoch_model,
     util::sync::model,
 };
 

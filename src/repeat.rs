@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::clock::{Nanos, Origin, When};
+use crate::clock::{Delta, Nanos, Origin, When};
 
 /// What a fixed-rate task does about runs whose time passed while it could not run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -218,10 +218,11 @@ pub(crate) struct Lost {
     pub(crate) next: Nanos,
 }
 
-/// A [`Repeat`] in progress.
+/// A [`Repeat`] in progress. Each periodic task has one, so its durations are in nanoseconds.
 #[derive(Debug)]
 pub(crate) struct Plan {
-    repeat: Repeat,
+    period: Delta,
+    jitter: Delta,
     /// The coming run's point on the grid.
     point: Nanos,
     /// That point plus its jitter. A run with any other deadline has been rescheduled.
@@ -230,37 +231,32 @@ pub(crate) struct Plan {
     /// What the coming run's [`RunContext`] shows.
     index: u64,
     skipped: u64,
+    pace: Pace,
+    pub(crate) missed: MissedRuns,
+    pub(crate) continues_after_panic: bool,
 }
 
 impl Plan {
     pub(crate) fn new(repeat: Repeat, origin: Origin, now: Nanos, random: Random) -> Self {
         let point = repeat.first.deadline(origin, now);
         let mut plan = Self {
-            repeat,
+            period: repeat.period.into(),
+            jitter: repeat.jitter.into(),
             point,
             deadline: point,
             random,
             index: 0,
             skipped: 0,
+            pace: repeat.pace,
+            missed: repeat.missed,
+            continues_after_panic: repeat.continue_after_panic,
         };
         plan.aim_at(point);
         plan
     }
 
-    pub(crate) fn repeat(&self) -> &Repeat {
-        &self.repeat
-    }
-
     pub(crate) fn deadline(&self) -> Nanos {
         self.deadline
-    }
-
-    pub(crate) fn set_missed_runs(&mut self, policy: MissedRuns) {
-        self.repeat.missed = policy;
-    }
-
-    pub(crate) fn continues_after_panic(&self) -> bool {
-        self.repeat.continue_after_panic
     }
 
     /// Starts a new grid at `run` if that has been rescheduled.
@@ -279,9 +275,9 @@ impl Plan {
     /// Moves on from `run`, which ended at `ended`, and returns the next deadline.
     pub(crate) fn advance(&mut self, run: Run, ended: Nanos, chosen: Option<Nanos>) -> Nanos {
         self.follow(run);
-        let (point, skipped) = match (chosen, self.repeat.pace) {
+        let (point, skipped) = match (chosen, self.pace) {
             (Some(chosen), _) => (chosen, 0),
-            (None, Pace::FixedDelay) => (ended.after(self.repeat.period), 0),
+            (None, Pace::FixedDelay) => (ended + self.period, 0),
             (None, Pace::FixedRate) => self.next_on_grid(run),
         };
         (self.index, self.skipped) = (self.index + 1, skipped);
@@ -297,42 +293,36 @@ impl Plan {
         (self.index, self.skipped) = (index, self.skipped + skipped);
 
         // A burst may have billions of runs to make up that are all too late, so they go together.
-        let latest = self.point.after(self.repeat.jitter);
-        let excess = run.started.before(limit).since(latest).as_nanos();
-        let period = self.repeat.period.as_nanos();
-        let more = excess.div_ceil(period);
+        let excess = run.started.before(limit) - (self.point + self.jitter);
+        let more = excess.get().div_ceil(self.period.get());
         if more > 0 {
-            let passed = u64::try_from(more * period).unwrap_or(u64::MAX);
-            self.aim_at(self.point.after(Duration::from_nanos(passed)));
+            self.aim_at(self.point + self.period * more);
         }
         Lost {
-            runs: 1 + more as u64,
+            runs: 1 + more,
             next: self.deadline,
         }
     }
 
     /// The point that follows `run`, and how many are dropped on the way to it.
     fn next_on_grid(&self, run: Run) -> (Nanos, u64) {
-        let period = self.repeat.period;
+        let period = self.period;
         // From the jittered deadline, so that jitter alone never makes a run count as missed.
-        let lateness = run.started.since(run.deadline);
-        if lateness < period {
-            return (self.point.after(period), 0);
-        }
-        // No more than the lateness, so both fit.
-        let missed = (lateness.as_nanos() / period.as_nanos()) as u64;
-        let dropped = Duration::from_nanos(missed * period.as_nanos() as u64);
-        match self.repeat.missed {
-            MissedRuns::Burst => (self.point.after(period), 0),
-            MissedRuns::Skip => (self.point.after(dropped).after(period), missed),
-            MissedRuns::Delay => (run.started.after(period), missed),
+        let lateness = run.started - run.deadline;
+        let missed = || lateness.get() / period.get();
+        match self.missed {
+            MissedRuns::Skip if lateness >= period => {
+                (self.point + period * (missed() + 1), missed())
+            }
+            MissedRuns::Delay if lateness >= period => (run.started + period, missed()),
+            _ => (self.point + period, 0),
         }
     }
 
     /// Puts the coming run at `point`, from which the grid then counts.
     pub(crate) fn aim_at(&mut self, point: Nanos) {
         self.point = point;
-        self.deadline = point.after(self.random.up_to(self.repeat.jitter));
+        self.deadline = point + self.random.up_to(self.jitter);
     }
 }
 
@@ -353,9 +343,10 @@ impl Random {
         mixed ^ (mixed >> 31)
     }
 
-    pub(crate) fn up_to(&mut self, most: Duration) -> Duration {
-        let choices = u128::from(Nanos::ZERO.after(most).get()) + 1;
-        Duration::from_nanos(((u128::from(self.next()) * choices) >> 64) as u64)
+    #[inline]
+    pub(crate) fn up_to(&mut self, most: Delta) -> Delta {
+        let choices = u128::from(most.get()) + 1;
+        Delta::new(((u128::from(self.next()) * choices) >> 64) as u64)
     }
 }
 

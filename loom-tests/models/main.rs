@@ -12,6 +12,7 @@ mod inserting;
 mod joining;
 mod memory;
 mod moving;
+mod pages;
 mod pool;
 mod publishing;
 mod recurring;

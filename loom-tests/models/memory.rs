@@ -1,9 +1,8 @@
-//! Memory that is freed or used again: overflow chunks, free lists, the depot and the ring.
+//! Memory that is freed or used again: overflow chunks, free lists, a reserve and the ring.
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use tourbillon::cache_model::Depot;
 use tourbillon::model::free_every_chunk;
 use tourbillon::{Builder, Simulation, TaskHandle};
 
@@ -117,23 +116,5 @@ fn overflowing_the_preallocated_ring_against_a_pop() {
         race(move || (1..4).for_each(execute), || sim.advance(ns(0)));
         sim.advance(ns(0));
         assert_eq!(*order.lock().unwrap(), [0, 1, 2, 3]);
-    });
-}
-
-/// Each side puts a list in the depot and takes one, which may be the other's.
-#[test]
-fn two_threads_trade_lists_through_the_depot() {
-    check(|| {
-        let (depot, probe) = (Arc::new(Depot::default()), Probe::default());
-        let (shared, made) = (depot.clone(), probe.clone());
-        let trade = move || {
-            let list = made.captured();
-            list.touch();
-            assert!(shared.put(list));
-            drop(shared.take());
-        };
-        race(trade.clone(), trade);
-        while depot.take().is_some() {}
-        assert_eq!(probe.drops(), 2);
     });
 }

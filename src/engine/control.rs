@@ -155,8 +155,11 @@ impl Engine {
 
     /// Puts an entry back in the wheel, or drops it if its task has been cancelled.
     pub(super) fn reinsert(&self, entry: Entry) -> Notify {
-        let task = TaskRef::clone(&entry);
-        let notify = self.timers.reinsert(entry, &task);
+        let (task, unchanging) = entry.share();
+        let notify = match unchanging {
+            Some(deadline) => self.timers.insert_new(entry, &task, deadline),
+            None => self.timers.reinsert(entry, &task),
+        };
         if self.scopes_of(&task).phase() == Phase::Running {
             return notify;
         }

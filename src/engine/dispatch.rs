@@ -14,7 +14,7 @@ use crate::queue::{LaneId, Priority, Sweep};
 use crate::scope::{Event, Phase};
 use crate::util::sync::fence;
 use crate::util::unwind::Payload;
-use crate::wheel::{Locking, Notify, Poller, Slice};
+use crate::wheel::{Locking, Notify, Polled, Poller, Slice};
 
 /// How many deferred tasks one poll moves on. It is as many as a large slice releases.
 const DEFERRED_PER_POLL: usize = 256;
@@ -97,8 +97,8 @@ impl Engine {
     /// Moves a slice of what is due at `now` to the workers' queue, and does some chores. It runs none
     /// of a user's code, and leaves it to the caller to [announce](Self::announce_all) the work.
     ///
-    /// Returns a time before which everything has been moved, unless it gave up on the lock.
-    pub(crate) fn poll(&self, now: Nanos, slice: Slice, locking: Locking) -> Option<Nanos> {
+    /// Returns `None` if it gave up on the lock.
+    pub(crate) fn poll(&self, now: Nanos, slice: Slice, locking: Locking) -> Option<Polled> {
         self.lane_to_sweep().inspect(|lane| lane.sweep());
         self.with_poller(locking, now, |poller| self.release(poller, now, slice))
     }
@@ -108,9 +108,9 @@ impl Engine {
         poller: &mut Poller<'_, ShardRef>,
         now: Nanos,
         slice: Slice,
-    ) -> Nanos {
+    ) -> Polled {
         let mut budget = DEFERRED_PER_POLL;
-        let frontier = poller.poll(slice, |entry, since| {
+        let polled = poller.poll(slice, |entry, since| {
             let priority = profile_of(&entry).label.priority;
             let lane = match entry.kind().needs_worker {
                 true if self.undefer(priority, since, now, &mut budget) => LaneId::Tasks(priority),
@@ -120,9 +120,9 @@ impl Engine {
             self.push(entry, lane, since, now)
         });
         for priority in Priority::DESCENDING {
-            self.undefer(priority, frontier, now, &mut budget);
+            self.undefer(priority, polled.frontier, now, &mut budget);
         }
-        frontier
+        polled
     }
 
     /// For a host without threads.
@@ -131,10 +131,10 @@ impl Engine {
         self.next_poll() <= now || Priority::DESCENDING.into_iter().any(is_deferred)
     }
 
-    /// Polls if that is due, for a host without threads. Returns the same time as [`Self::poll`].
+    /// Polls if that is due, for a host without threads. Returns the [`Polled::frontier`].
     pub(crate) fn poll_if_due(&self, now: Nanos, slice: Slice) -> Nanos {
-        let frontier = (self.is_poll_due(now)).then(|| self.poll(now, slice, Locking::Wait));
-        frontier.flatten().unwrap_or(now.next())
+        let polled = (self.is_poll_due(now)).then(|| self.poll(now, slice, Locking::Wait));
+        (polled.flatten()).map_or(now.next(), |polled| polled.frontier)
     }
 
     /// Moves all that is due on a virtual clock to the workers' queue, and returns the time.
@@ -151,10 +151,20 @@ impl Engine {
     /// Moves on the deferred tasks that were submitted before `time`. Returns whether that is done.
     #[inline]
     fn undefer(&self, priority: Priority, time: Nanos, now: Nanos, budget: &mut usize) -> bool {
+        self.settings.threads == Threads::Own
+            || !self.has_work(LaneId::Deferred(priority))
+            || self.undefer_some(priority, time, now, budget)
+    }
+
+    #[cold]
+    fn undefer_some(
+        &self,
+        priority: Priority,
+        time: Nanos,
+        now: Nanos,
+        budget: &mut usize,
+    ) -> bool {
         let lane = self.queue.lane(LaneId::Deferred(priority));
-        if self.settings.threads == Threads::Own || lane.is_empty() {
-            return true;
-        }
         // The lock keeps the lane from looking empty, and so the next submission behind these.
         let mut locked = lane.lock();
         while let Some(since) = locked
@@ -185,7 +195,7 @@ impl Engine {
     }
 
     /// Puts an entry at the end of a lane, or hands it back if its task is not due at `now`.
-    #[inline]
+    #[inline(always)]
     fn push(&self, entry: Entry, lane: LaneId, since: Nanos, now: Nanos) -> Result<(), Entry> {
         self.count_queueing(&entry, Event::Queued);
         let item = Item::new(entry, lane, since, now);
@@ -200,10 +210,11 @@ impl Engine {
         (lane.redeem(item)).inspect(|entry| self.count_queueing(entry, Event::Dequeued))
     }
 
+    /// Only groups keep this count, since the scheduler's is the length of its lanes.
     #[inline]
     pub(super) fn count_queueing(&self, task: &TaskRef, event: Event) {
-        if task.kind().needs_worker {
-            self.scopes_of(task).count(event);
+        if profile_of(task).group.is_some() && task.kind().needs_worker {
+            (self.scopes_of(task).groups()).for_each(|group| group.counts.count(event));
         }
     }
 
@@ -231,8 +242,8 @@ impl Engine {
     #[inline(never)]
     fn lane_in_order(&self, priority: Priority, now: Nanos) -> LaneId {
         let is_behind = self.next_poll() <= now && {
-            let frontier = self.poll(now, Slice::LARGE, Locking::GiveUp);
-            frontier.is_none_or(|frontier| frontier <= now)
+            let polled = self.poll(now, Slice::LARGE, Locking::GiveUp);
+            polled.is_none_or(|polled| polled.frontier <= now)
         };
         match is_behind || self.has_work(LaneId::Deferred(priority)) {
             true => LaneId::Deferred(priority),

@@ -10,15 +10,19 @@ use crate::wheel::{Locking, Slice};
 
 impl Engine {
     pub(crate) fn metrics(&self, scopes: Scopes<'_>) -> Metrics {
-        scopes.innermost().counts.metrics(match self.phase() {
-            Phase::Terminated => 0,
-            _ => self.host.workers(),
-        })
+        let mut metrics = scopes.innermost().counts.metrics();
+        if scopes.group.is_none() {
+            metrics.queued = self.queue.live_tasks();
+        }
+        if self.phase() != Phase::Terminated {
+            metrics.workers = self.host.workers();
+        }
+        metrics
     }
 
     /// Whether a task waits for a worker. A lane may also hold dead items, which need none.
     pub(crate) fn needs_worker(&self) -> bool {
-        self.has_any_task() && self.root.counts.metrics(0).queued > 0
+        self.has_any_task() && self.queue.live_tasks() > 0
     }
 
     /// Shows `visit` the tasks and async timers of the innermost scope and of the groups `below` it.

@@ -50,12 +50,12 @@ use crate::observe::{self, Hooks, Runs};
 use crate::queue::{self, LaneId, Queue};
 use crate::repeat::{Plan, Random, Repeat};
 use crate::scope::{self, Phase, Waitlist};
-use crate::task::{self, BlockPool, Owner};
+use crate::task::{self, Owner, Reserve};
 use crate::util::OutOfMemory;
 use crate::util::shard::ShardCount;
 use crate::util::sync::{Arc, AtomicU64};
 use crate::util::trace::Spans;
-use crate::wheel::{Notify, Timers};
+use crate::wheel::{Notify, Patience, Timers};
 
 pub(crate) type TaskRef = task::TaskRef<ShardRef>;
 pub(crate) type RawJoinHandle<T> = task::RawJoinHandle<ShardRef, T>;
@@ -117,7 +117,7 @@ pub(crate) struct Settings {
     pub(crate) when_full: WhenFull,
     pub(crate) run_delayed_after_shutdown: bool,
     pub(crate) run_periodic_after_shutdown: bool,
-    pub(crate) coalesce: Duration,
+    pub(crate) patience: Patience,
     pub(crate) stall_after: Option<Duration>,
     pub(crate) spans: Spans,
     pub(crate) jitter_seed: u64,
@@ -134,7 +134,7 @@ pub(crate) struct Engine {
     runs: Runs,
     hooks: Hooks,
     random_streams: CachePadded<AtomicU64>,
-    reserve: Option<BlockPool>,
+    reserve: Option<Reserve>,
 }
 
 impl Engine {
@@ -149,14 +149,14 @@ impl Engine {
             preallocate,
             ..
         } = settings;
-        let reserve = (preallocate > 0).then(|| BlockPool::new(preallocate, shards));
+        let reserve = (preallocate > 0).then(|| Reserve::new(preallocate, shards));
         let deferred = match settings.threads {
             Threads::Own => 0,
             Threads::Borrowed => preallocate,
         };
         Ok(Self {
             reserve: reserve.transpose()?,
-            timers: Timers::new(shards, preallocate, settings.coalesce, clock.now())?,
+            timers: Timers::new(shards, preallocate, settings.patience, clock.now())?,
             queue: Queue::new(preallocate, deferred)?,
             clock,
             host,
@@ -249,7 +249,7 @@ impl ShardRef {
 
 impl Owner for ShardRef {
     #[inline]
-    fn reserve(&self) -> Option<&BlockPool> {
+    fn reserve(&self) -> Option<&Reserve> {
         self.engine.reserve.as_ref()
     }
 }

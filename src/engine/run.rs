@@ -28,6 +28,16 @@ pub(crate) struct Runner {
     recorder: Recorder,
     kind: RunnerKind,
     unsent: Notify,
+    /// When the last step's run ended, if that is known and none of a user's code has run since.
+    ended: Option<Nanos>,
+}
+
+impl Runner {
+    /// The time for the next step. After a periodic run it needs no read of the clock.
+    #[inline]
+    pub(crate) fn now(&mut self, engine: &Engine) -> Nanos {
+        self.ended.take().unwrap_or_else(|| engine.clock.now())
+    }
 }
 
 /// What came of calling a task.
@@ -44,6 +54,7 @@ impl Engine {
             recorder: self.runs.register(),
             kind,
             unsent: Notify::Nobody,
+            ended: None,
         }
     }
 
@@ -115,6 +126,9 @@ impl Engine {
         let step = running.step;
         match rearmed {
             Some(ended) => self.requeue(runner, entry, ended),
+            None if kind.is_one_shot && entry.is_unique() && scopes.group.is_none() => {
+                self.leave_unwatched();
+            }
             None => self.leave(scopes, Some(&entry)),
         }
         step
@@ -130,6 +144,7 @@ impl Engine {
 
     /// Sends a task that goes on to the end of the workers' queue if it is due, or else to the wheel.
     fn requeue(&self, runner: &mut Runner, entry: Entry, now: Nanos) {
+        let phase = self.scopes_of(&entry).phase();
         match entry.state().deadline() {
             Some(deadline) if deadline <= now => {
                 let task = TaskRef::clone(&entry);
@@ -138,6 +153,8 @@ impl Engine {
             }
             _ => self.reinsert_by(runner, entry),
         }
+        // A shutdown may have had a closure dropped.
+        runner.ended = (phase == Phase::Running).then_some(now);
     }
 
     #[cold]
@@ -194,7 +211,7 @@ impl Running<'_> {
         let (ended, has_panicked) = (engine.clock.now(), matches!(outcome, Outcome::Panicked(_)));
         let chosen = context.chosen_next(ended);
         let advance = |plan: &mut Plan| {
-            let goes_on = !has_panicked || plan.continues_after_panic();
+            let goes_on = !has_panicked || plan.continues_after_panic;
             goes_on.then(|| plan.advance(run, ended, chosen))
         };
         let next = match task.kind().is_timer {

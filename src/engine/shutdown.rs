@@ -174,7 +174,14 @@ impl Engine {
     #[inline]
     pub(super) fn apply_shutdown(&self, task: &TaskRef) {
         let phase = self.scopes_of(task).phase();
-        if phase != Phase::Running && self.is_excluded(task, phase, self.clock.now()) {
+        if phase != Phase::Running {
+            self.cancel_if_excluded(task, phase);
+        }
+    }
+
+    #[cold]
+    fn cancel_if_excluded(&self, task: &TaskRef, phase: Phase) {
+        if self.is_excluded(task, phase, self.clock.now()) {
             self.cancel(task);
         }
     }
@@ -227,6 +234,16 @@ impl Engine {
         }
         scopes.for_each(|scope| scope.counts.leave());
         self.after_leaving(scopes, task);
+    }
+
+    /// The same for a one-shot that has run, and that nobody can wait for. It gave its capacity back
+    /// when it started, so it needs no fence unless it may be the last.
+    #[inline(always)]
+    pub(super) fn leave_unwatched(&self) {
+        self.root.counts.leave();
+        if self.phase() != Phase::Running {
+            self.after_leaving(self.scopes(None), None);
+        }
     }
 
     /// Tells whoever waits for `task` to end, for capacity or for termination.

@@ -7,7 +7,7 @@
 use super::{Entry, RawJoinHandle, ShardRef, TaskRef};
 use crate::clock::Nanos;
 use crate::error::RejectReason;
-use crate::scope::Event;
+use crate::scope::{Event, Phase};
 use crate::task::{Job, Metadata, WakerJob};
 use crate::util::shard::Shard;
 use crate::util::sync::Arc;
@@ -173,7 +173,9 @@ impl ShardRef {
     /// Only once the task is on its way, so that no shutdown of its group cancels it before that.
     #[inline(always)]
     fn enrol(&self, task: &TaskRef) {
-        (self.profile.group.as_ref()).inspect(|group| group.add_member(task));
-        self.engine.apply_shutdown(task);
+        if self.profile.group.is_some() || self.engine.phase() != Phase::Running {
+            (self.profile.group.as_ref()).inspect(|group| group.add_member(task));
+            self.engine.apply_shutdown(task);
+        }
     }
 }

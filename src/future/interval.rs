@@ -32,6 +32,7 @@ impl Handle {
         Interval {
             sleep: self.sleep_to(plan.deadline()),
             plan,
+            period: repeat.period(),
             #[cfg(feature = "futures-core")]
             stream_has_ended: false,
         }
@@ -45,6 +46,7 @@ impl Handle {
 pub struct Interval {
     sleep: Sleep,
     plan: Plan,
+    period: Duration,
     #[cfg(feature = "futures-core")]
     stream_has_ended: bool,
 }
@@ -66,7 +68,7 @@ impl Interval {
     ///
     /// As for `tick`.
     pub fn poll_tick(&mut self, cx: &mut Context<'_>) -> Poll<Result<Instant, RejectReason>> {
-        if self.plan.repeat().has_zero_period() {
+        if self.period.is_zero() {
             return Poll::Ready(Err(RejectReason::ZeroPeriod));
         }
         ready!(Pin::new(&mut self.sleep).poll(cx))?;
@@ -88,11 +90,11 @@ impl Interval {
     }
 
     pub(crate) fn period(&self) -> Duration {
-        self.plan.repeat().period()
+        self.period
     }
 
     pub(crate) fn set_missed_runs(&mut self, policy: MissedRuns) {
-        self.plan.set_missed_runs(policy);
+        self.plan.missed = policy;
     }
 }
 
@@ -120,7 +122,7 @@ impl futures_core::FusedStream for Interval {
 impl fmt::Debug for Interval {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Interval")
-            .field("repeat", self.plan.repeat())
+            .field("period", &self.period)
             .field("next", &self.sleep.deadline())
             .finish()
     }

@@ -122,7 +122,7 @@ impl Handle {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn jitter(&self, up_to: Duration) -> Duration {
-        self.engine().random().up_to(up_to)
+        self.engine().random().up_to(up_to.into()).into()
     }
 
     /// Takes a snapshot of the scheduler's counts.

@@ -19,6 +19,7 @@ use crate::pool::{Factory, Pool, PoolSettings, ThreadSpec, check_workers};
 use crate::util::shard::ShardCount;
 use crate::util::sync::{Arc, JoinHandle, Mutex};
 use crate::util::trace::Spans;
+use crate::wheel::{NAP, Patience};
 
 /// Each shard of a wheel that is preallocated takes 0.8 MB, so a small one has no more than this many,
 /// and a large one has a shard for so many tasks.
@@ -73,7 +74,7 @@ impl Builder {
                 when_full: WhenFull::default(),
                 run_delayed_after_shutdown: true,
                 run_periodic_after_shutdown: false,
-                coalesce: Duration::ZERO,
+                patience: Patience::default(),
                 jitter_seed: 0,
             },
             pool: PoolSettings {
@@ -306,7 +307,7 @@ impl Builder {
     /// Lets a task be this much later, so that those that follow it share its wake-up. No task is
     /// ever early. The default is zero.
     pub fn coalesce(mut self, within: Duration) -> Self {
-        self.settings.coalesce = within;
+        self.settings.patience.coalesce = within;
         self
     }
 
@@ -445,6 +446,9 @@ impl Builder {
         if self.pool.name.contains('\0') {
             return Err(ConfigError::NulInThreadName);
         }
+        if self.pool.spin.is_zero() {
+            self.settings.patience.nap = NAP;
+        }
         let pool = Arc::new(Pool::new(
             self.pool.clone(),
             std::mem::take(&mut self.factory),
@@ -509,7 +513,7 @@ impl Builder {
             return Err(ConfigError::ZeroCapacity);
         }
         if threads == Threads::Borrowed {
-            (settings.coalesce, settings.stall_after) = (Duration::ZERO, None);
+            (settings.patience, settings.stall_after) = (Patience::default(), None);
         }
         // A simulation keeps one shard and one seed, so that it is the same in every run.
         if clock.is_real() {

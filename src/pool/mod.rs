@@ -134,9 +134,14 @@ impl Pool {
 
     /// Leaves the queue and the next poll to other threads, because this one is about to be busy.
     fn hand_over(&self, engine: &Engine) {
+        self.hand_over_lanes(engine, &LaneId::ALL);
+    }
+
+    fn hand_over_lanes(&self, engine: &Engine, lanes: &[LaneId]) {
         // With the fence in `Engine::announce`, and with itself: see this module and `idle`.
         fence(SeqCst);
-        (engine.lanes_with_work()).for_each(|lane| self.call_worker(lane));
+        let with_work = lanes.iter().rev().filter(|&&lane| engine.has_work(lane));
+        with_work.for_each(|&lane| self.call_worker(lane));
         self.cover(engine);
     }
 

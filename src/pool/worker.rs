@@ -16,7 +16,7 @@ use crate::engine::{Engine, RunnerKind, Step, Wanted};
 use crate::queue::{LaneId, Priority};
 use crate::scope::Phase;
 use crate::util::sync::{fence, scaled};
-use crate::wheel::{Locking, Slice};
+use crate::wheel::{Locking, NAP, Slice};
 
 /// A lone searcher looks this many times before it parks, with so many pauses between. That is a few
 /// microseconds, less than a sleep and a wake-up cost. Looking seldom lets a producer get ahead,
@@ -26,12 +26,8 @@ const PAUSES: u32 = 48;
 /// A worker that has tasks to run gives them this long between two polls. It is below [`GRACE`], so
 /// the timer thread need not step in.
 const BETWEEN_POLLS: Duration = Duration::from_micros(scaled(100, 0) as u64);
-/// A sleep for a deadline this near would cost as much as spinning, and end late.
-const NEAR: Duration = Duration::from_micros(scaled(10, 0) as u64);
-/// About how long a poll takes. If one takes longer, its thread may have been preempted.
-const POLL: Duration = Duration::from_micros(scaled(50, 0) as u64);
-/// How many workers may spin through dense deadlines: one polls while the other runs a task.
-const SPINNERS: i32 = 2;
+/// A worker that has released a dense batch runs it alone for this long, and only then calls another.
+const ALONE: Duration = Duration::from_micros(scaled(100, 1) as u64);
 
 /// Which tasks a worker runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,6 +43,8 @@ enum Activity {
     Searching,
     /// It is busy, and has released work that no other thread has been told of.
     Polled,
+    /// It is running a dense batch, which no other worker has been called for.
+    Alone,
     Running,
 }
 
@@ -60,6 +58,9 @@ struct Worker<'a> {
     activity: Activity,
     /// While it is busy, it does not poll before this.
     poll_from: Nanos,
+    alone_until: Nanos,
+    /// Its last poll left due entries in the wheel.
+    is_behind: bool,
     /// When `keep_alive` runs out, from the first time that it parked since the last task.
     expiry: Option<Nanos>,
     /// How it last parked. Only the watcher spins for a deadline.
@@ -89,6 +90,8 @@ pub(super) fn run(
         index,
         activity: Activity::Searching,
         poll_from: Nanos::ZERO,
+        alone_until: Nanos::ZERO,
+        is_behind: false,
         expiry: None,
         parked_as: ParkKind::Sleep,
         looks: LOOKS,
@@ -98,8 +101,8 @@ pub(super) fn run(
     while !worker.is_unwanted()
         || (engine.phase() < Phase::Stopped && !guard.leave_if(Pool::has_surplus))
     {
-        let (now, has_polled) = worker.poll();
-        match engine.step(&mut runner, now, wanted, || worker.before_run()) {
+        let (now, has_polled) = worker.poll(runner.now(engine));
+        match engine.step(&mut runner, now, wanted, || worker.before_run(now)) {
             Step::Idle if worker.activity != Activity::Searching => {
                 worker.activity = Activity::Searching;
                 idle.join();
@@ -126,14 +129,21 @@ impl Worker<'_> {
     /// Polls the wheel if it is time and no other thread is at it. A busy worker does so too, so that
     /// an urgent task gets into a queue that is never empty. Returns the time, and whether it polled.
     #[inline]
-    fn poll(&mut self) -> (Nanos, bool) {
-        let (engine, now) = (self.engine, self.engine.clock().now());
+    fn poll(&mut self, now: Nanos) -> (Nanos, bool) {
+        let engine = self.engine;
         let is_free = self.activity == Activity::Searching || self.poll_from <= now;
         let is_time = self.class == Class::Ordinary && engine.next_poll() <= now && is_free;
-        if !is_time || engine.poll(now, Slice::LARGE, Locking::GiveUp).is_none() {
+        let polled = is_time.then(|| engine.poll(now, Slice::LARGE, Locking::GiveUp));
+        let Some(polled) = polled.flatten() else {
             return (now, false);
+        };
+        let was_behind = mem::replace(&mut self.is_behind, polled.frontier <= now);
+        match self.activity {
+            _ if !polled.is_dense => self.alone_until = Nanos::ZERO,
+            Activity::Searching if !was_behind => self.alone_until = now.after(ALONE),
+            _ => {}
         }
-        if self.activity == Activity::Running {
+        if self.activity != Activity::Searching {
             self.activity = Activity::Polled;
         }
         let now = engine.clock().now();
@@ -142,14 +152,22 @@ impl Worker<'_> {
     }
 
     #[inline]
-    fn before_run(&mut self) {
-        match mem::replace(&mut self.activity, Activity::Running) {
+    fn before_run(&mut self, now: Nanos) {
+        match self.activity {
             Activity::Running => return,
+            Activity::Alone if now < self.alone_until => return,
             Activity::Searching => self.idle.leave(),
-            Activity::Polled => {}
+            Activity::Alone | Activity::Polled => {}
         }
         self.expiry = None;
-        self.pool.hand_over(self.engine);
+        // If a task blocks, the thread that covers the next poll finds the rest of the batch.
+        if now < self.alone_until && self.engine.next_poll() <= now.after(NAP) {
+            self.activity = Activity::Alone;
+            (self.pool).hand_over_lanes(self.engine, &[LaneId::Tasks(Priority::High)]);
+        } else {
+            self.activity = Activity::Running;
+            self.pool.hand_over(self.engine);
+        }
     }
 
     /// Waits for a moment, or until there may be work. Breaks if `keep_alive` has run out.
@@ -168,15 +186,10 @@ impl Worker<'_> {
         ControlFlow::Continue(())
     }
 
-    /// Whether the next poll is about to be due, or another thread is about to finish it.
     fn spins_for_poll(&self, now: Nanos) -> bool {
         let next_poll = self.engine.next_poll();
-        let is_watcher = self.parked_as == ParkKind::Watch;
         let spin = next_poll.before(self.pool.settings.spin)..next_poll;
-        let near = next_poll.before(NEAR)..next_poll.after(POLL);
-        self.class == Class::Ordinary
-            && ((is_watcher && spin.contains(&now))
-                || (near.contains(&now) && self.idle.searchers() <= SPINNERS))
+        self.class == Class::Ordinary && self.parked_as == ParkKind::Watch && spin.contains(&now)
     }
 
     fn park(&mut self, now: Nanos) {

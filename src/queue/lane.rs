@@ -113,8 +113,12 @@ impl<O: Owner> Lane<O> {
     }
 
     /// How many items there are, dead ones included.
-    pub(crate) fn len(&self) -> usize {
+    fn len(&self) -> usize {
         either!(&self.queue, len) + self.backlog_len.load(Relaxed)
+    }
+
+    pub(super) fn live(&self) -> usize {
+        (self.len()).saturating_add_signed(-self.dead.load(Relaxed).max(0))
     }
 
     /// The entry of an item that has left this lane, or else a reference to its task.

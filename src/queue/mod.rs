@@ -130,7 +130,7 @@ impl<O: Owner> Item<O> {
     }
 
     fn prefetch(&self) {
-        self.task.prefetch();
+        self.task.address().prefetch();
     }
 }
 
@@ -172,6 +172,12 @@ impl<O: Owner> Queue<O> {
     /// The lanes of one priority's tasks, in their order.
     pub(crate) fn lanes_for(&self, priority: Priority) -> [&Lane<O>; 2] {
         [LaneId::Tasks(priority), LaneId::Deferred(priority)].map(|id| self.lane(id))
+    }
+
+    /// How many tasks wait here. It is exact when no other call is in flight.
+    pub(crate) fn live_tasks(&self) -> usize {
+        let lanes = Priority::DESCENDING.map(|priority| self.lanes_for(priority));
+        lanes.as_flattened().iter().map(|lane| lane.live()).sum()
     }
 
     /// The caller fences, and then empties the lanes.

@@ -4,7 +4,7 @@
 //! find out whether all tasks have left, a scan reads the exits first and the entries second. A task
 //! that comes and goes during the scan can then only make the entries look too many, never too few.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use crate::error::RejectReason::{self, Full, Shutdown};
 use crate::util::shard::{Shard, ShardCount, Sharded};
@@ -47,7 +47,7 @@ pub struct Metrics {
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
     Completed,
-    /// A task was given a ticket in the workers' queue.
+    /// A group's task was given a ticket in the workers' queue.
     Queued,
     /// Its ticket was redeemed or taken back.
     Dequeued,
@@ -223,8 +223,9 @@ impl Counts {
 
     #[inline]
     pub(crate) fn leave(&self) {
-        // Release, with `is_settled`: it sees this task's entry, and all that the task did.
-        self.0.local().tally.left.fetch_add(1, Release);
+        // It releases to `is_settled`, which sees this task's entry and all that the task did. SeqCst,
+        // with a shutdown's fence: that finds this exit, or the load that follows finds the phase.
+        self.0.local().tally.left.fetch_add(1, SeqCst);
     }
 
     pub(crate) fn close(&self) {
@@ -269,7 +270,7 @@ impl Counts {
         self.0.iter().map(pending).sum()
     }
 
-    pub(crate) fn metrics(&self, workers: usize) -> Metrics {
+    pub(crate) fn metrics(&self) -> Metrics {
         // A gauge reads its beginnings before its ends, so that it never shows more than its limit.
         // Acquire keeps the loads in that order.
         let count = |account: &Account, event| account.tally.events[event as usize].load(Acquire);
@@ -287,7 +288,7 @@ impl Counts {
             running: gauge(runs, &run_ends),
             queued: gauge(total(Event::Queued), &[Event::Dequeued]),
             sleeping: gauge(total(Event::SleepStarted), &[Event::SleepEnded]),
-            workers,
+            workers: 0,
             completed: total(Event::Completed),
             cancelled: total(Event::Cancelled) + sum(&withdrawn),
             panicked: total(Event::Panicked),

@@ -22,8 +22,14 @@ pub(crate) enum Phase {
 impl Phase {
     #[inline]
     fn from_number(number: u8) -> Self {
-        use Phase::*;
-        [Running, Draining, Closing, Stopped, Terminating, Terminated][usize::from(number)]
+        match number {
+            0 => Self::Running,
+            1 => Self::Draining,
+            2 => Self::Closing,
+            3 => Self::Stopped,
+            4 => Self::Terminating,
+            _ => Self::Terminated,
+        }
     }
 }
 

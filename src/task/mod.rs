@@ -20,34 +20,37 @@
 //!    takes the form of a [`Ticket`] in the task's header, which any thread can take back.
 //! 5. **The owner and the trailer** share one word. The trailer is installed at most once, takes
 //!    over the pointer to the owner, and is freed with the task.
-//! 6. **Free memory** belongs to one thread's cache, one batch in the depot or one reserve, and
-//!    passes between threads only through an atomic exchange.
+//! 6. **A block of a page** belongs to whoever cleared its bit in the page's word, or was handed it by
+//!    them. The page lives while any bit is clear, and a reserve's page as long as the reserve.
 
-mod cache;
 mod id;
 mod job;
 mod kind;
+mod pages;
 mod raw;
-mod reserve;
 mod stage;
 mod state;
 mod trailer;
 mod waiters;
 
-#[cfg(tourbillon_loom)]
-pub use cache::model as cache_model;
+use std::cell::Cell;
+
 pub use id::TaskId;
 pub(crate) use job::{Job, Once, Periodic, TimerJob, UnstartedFn, WakerJob};
 pub(crate) use kind::{AtShutdown, Kind};
-pub(crate) use raw::{Entry, Header, Metadata, RawJoinHandle, RunGuard, TaskRef};
-pub(crate) use reserve::BlockPool;
+pub(crate) use pages::Reserve;
+#[cfg(tourbillon_loom)]
+pub use pages::model as pages_model;
+pub(crate) use raw::{Address, Entry, Header, Metadata, RawJoinHandle, RunGuard, TaskRef};
 pub(crate) use state::{AfterCancel, AfterMove, AfterStart, Ending, Replace, Stop};
 pub(crate) use waiters::{Sleeper, WaiterKey, Waiters};
+
+use crate::util::sync::thread_local;
 
 /// What a task keeps alive, and reaches its scheduler through.
 pub(crate) trait Owner: Send + Sync + Sized + 'static {
     /// The memory that was set aside for this owner's tasks.
-    fn reserve(&self) -> Option<&BlockPool>;
+    fn reserve(&self) -> Option<&Reserve>;
 }
 
 /// Where a task is in its life.
@@ -90,7 +93,9 @@ impl Ticket {
     /// Two tickets of one task are seldom equal. If they are, a sweep keeps one item too many.
     #[inline]
     pub(crate) fn new(lane: u8) -> Self {
-        let serial = (TaskId::next().get() as u32) << Self::LANE_BITS;
+        thread_local!(static SERIAL: Cell<u32> = const { Cell::new(0) });
+        let serial = SERIAL.with(|serial| serial.replace(serial.get().wrapping_add(1)));
+        let serial = serial << Self::LANE_BITS;
         Self(!Location::NOWHERE.0 | serial | u32::from(lane))
     }
 

@@ -12,13 +12,15 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::job::{Job, UnstartedFn};
+use super::pages::{self, Source};
 use super::stage::{Holds, Stage, Storage};
 use super::state::{AfterCancel, AfterStart, Dropper, Ending, Refs, State, Stop};
 use super::trailer::{OwnerCell, Trailer};
-use super::{Kind, Location, Owner, TaskId, Ticket, cache};
+use super::{Kind, Location, Owner, TaskId, Ticket};
 use crate::clock::Nanos;
 use crate::repeat::{Plan, RunContext};
 use crate::util::meter;
+use crate::util::platform::prefetch;
 use crate::util::shard::Shard;
 use crate::util::sync::{Arc, AtomicU32, Canary, UnsafeCell};
 use crate::util::unwind::contain;
@@ -28,7 +30,7 @@ use crate::util::unwind::contain;
 pub(crate) struct Header<O: 'static> {
     canary: Canary,
     state: State,
-    id: TaskId,
+    id: IdAndSource,
     vtable: TaggedVtable<O>,
     owner: OwnerCell<O>,
     refs: Refs,
@@ -58,7 +60,7 @@ impl<O: Owner> Body<'_, O> {
         task.body.with_mut(move |storage| {
             // SAFETY: rule 2 or 3, by which this `Body` was made.
             let stage = &mut unsafe { Stage::new(&mut *storage, self.holds) };
-            f(stage, task.header.id)
+            f(stage, task.header.id.id())
         })
     }
 }
@@ -102,7 +104,7 @@ impl<O: Owner> Vtable<O> {
 }
 
 /// A `&'static Vtable`, and the shard that the task is charged to. A byte of its own for the shard
-/// would cost each task sixteen, since the header just fills one of the allocator's size classes.
+/// would cost each task eight.
 struct TaggedVtable<O: 'static>(*const Vtable<O>);
 
 impl<O: Owner> TaggedVtable<O> {
@@ -128,6 +130,28 @@ impl<O: Owner> TaggedVtable<O> {
     }
 }
 
+/// A task's id, and where its memory came from. The id keeps 57 bits, which at 100 million tasks a
+/// second last for 45 years.
+#[derive(Clone, Copy)]
+struct IdAndSource(u64);
+
+impl IdAndSource {
+    #[inline]
+    fn new(source: Source) -> Self {
+        Self(TaskId::next().get() << Source::BITS | u64::from(source.0))
+    }
+
+    #[inline]
+    fn id(self) -> TaskId {
+        TaskId::of(self.0 >> Source::BITS)
+    }
+
+    #[inline]
+    fn source(self) -> Source {
+        Source((self.0 % (1 << Source::BITS)) as u8)
+    }
+}
+
 /// # Safety
 ///
 /// `header` is a task that was made for a `J`, and has no references left.
@@ -141,14 +165,25 @@ unsafe fn free<O: Owner, J: Job>(header: NonNull<Header<O>>) {
     }
     // SAFETY: rule 5: the task is being freed.
     let owner = unsafe { fields.owner.take() };
+    let memory = (header.cast(), fields.id.source());
     // SAFETY: rule 1: nothing uses the task again.
     unsafe { header.cast::<Task<O, J>>().drop_in_place() };
-    let memory = header.cast();
-    match owner.as_deref().and_then(O::reserve) {
-        // SAFETY: rule 6: `TaskRef::new` took it from there, and it holds nothing now.
-        Some(reserve) if reserve.contains(memory) => unsafe { reserve.give_back(memory) },
-        // SAFETY: rule 6: likewise, and for this layout.
-        _ => unsafe { cache::deallocate(memory, Layout::new::<Task<O, J>>()) },
+    let reserve = || owner.as_deref().and_then(O::reserve);
+    // SAFETY: rule 6: `TaskRef::new` allocated it so, and it holds nothing now.
+    unsafe { pages::deallocate(memory, Layout::new::<Task<O, J>>(), reserve) };
+}
+
+/// Where a task is, or once was.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Address(usize);
+
+impl Address {
+    /// Starts to load the task, which often lies in two cache lines.
+    #[inline]
+    pub(crate) fn prefetch(self) {
+        let header = ptr::without_provenance::<Header<()>>(self.0);
+        prefetch(header);
+        prefetch(header.wrapping_add(1));
     }
 }
 
@@ -174,15 +209,13 @@ impl<O: Owner> RefUnwindSafe for TaskRef<O> {}
 impl<O: Owner> TaskRef<O> {
     #[inline(always)]
     fn new<J: Job>(job: J, metadata: Metadata<O>, refs: Refs) -> Self {
-        let layout = Layout::new::<Task<O, J>>();
         let reserve = metadata.owner.as_deref().and_then(O::reserve);
-        let reserved = reserve.and_then(|reserve| reserve.take(layout));
-        let memory = reserved.unwrap_or_else(|| cache::allocate(layout));
+        let (memory, source) = pages::allocate(Layout::new::<Task<O, J>>(), reserve);
         let task = Task {
             header: Header {
                 canary: Canary::new(),
                 state: State::new(metadata.deadline),
-                id: TaskId::next(),
+                id: IdAndSource::new(source),
                 vtable: TaggedVtable::new::<J>(metadata.charged_to),
                 owner: OwnerCell::new(metadata.owner),
                 refs,
@@ -190,7 +223,7 @@ impl<O: Owner> TaskRef<O> {
             },
             body: UnsafeCell::new(Storage::new(job)),
         };
-        // SAFETY: rule 6: the memory was free, fits `layout`, and is this thread's now.
+        // SAFETY: rule 6: the memory was free, fits a task of this type, and is this thread's now.
         unsafe { memory.cast().write(task) };
         Self(memory.cast())
     }
@@ -216,7 +249,7 @@ impl<O: Owner> TaskRef<O> {
 
     #[inline]
     pub(crate) fn id(&self) -> TaskId {
-        self.header().id
+        self.header().id.id()
     }
 
     #[inline]
@@ -259,10 +292,9 @@ impl<O: Owner> TaskRef<O> {
         Location(self.header().location.load(Relaxed))
     }
 
-    /// Reads both ends of the header, which often lies in two cache lines.
     #[inline]
-    pub(crate) fn prefetch(&self) {
-        std::hint::black_box((self.header().state.deadline(), self.location()));
+    pub(crate) fn address(&self) -> Address {
+        Address(self.0.addr().get())
     }
 
     /// The task's ticket, while its entry is in the workers' queue.
@@ -412,6 +444,16 @@ impl<O: Owner> Entry<O> {
     #[inline]
     pub(crate) fn is_unique(&self) -> bool {
         self.header().refs.is_unique()
+    }
+
+    /// Another reference, and the task's deadline if no other thread has one to change it with.
+    #[inline]
+    pub(crate) fn share(&self) -> (TaskRef<O>, Option<Nanos>) {
+        let is_unique = self.is_unique();
+        (
+            self.0.clone(),
+            self.state().deadline().filter(|_| is_unique),
+        )
     }
 
     #[inline]

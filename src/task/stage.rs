@@ -1,6 +1,6 @@
 //! A task's body: its closure and then its result, in the same bytes.
 //!
-//! An enum would add a tag, which takes most tasks into the allocator's next size class. So the
+//! An enum would add a tag, which would cost each task eight bytes. So the
 //! thread that owns the body (rule 2 or 3) keeps the tag, a [`Holds`], on its own stack.
 
 #![allow(unsafe_code)]

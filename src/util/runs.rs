@@ -5,14 +5,17 @@
 
 use std::cmp::Ordering;
 use std::collections::binary_heap::PeekMut;
-use std::collections::{BinaryHeap, TryReserveError};
+use std::collections::{BinaryHeap, TryReserveError, VecDeque};
 use std::mem;
 
 use super::meter;
+use super::platform::prefetch;
 use super::sync::scaled;
 
 /// Sorting so many items takes about 5 µs, and a slot of a million timers a second has about as many.
 const RUN: usize = scaled(256, 2);
+/// A cache miss takes about as long as releasing four timers.
+const LOOK_AHEAD: usize = scaled(6, 2);
 
 /// A value that is ordered by one number, so that a comparison needs no branch.
 pub(crate) struct Ranked<V>(pub(crate) u128, pub(crate) V);
@@ -39,15 +42,15 @@ impl<V> PartialEq for Ranked<V> {
 
 impl<V> Eq for Ranked<V> {}
 
-/// Items in falling order, so that the least is the cheapest to take. It is never empty.
-#[derive(PartialEq, Eq)]
-struct Run<T>(Vec<T>);
+/// The least item, which is kept apart so that the heap compares without a cache miss, and the rest in
+/// falling order.
+struct Run<T>(T, Vec<T>);
 
 impl<T: Ord> Ord for Run<T> {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         meter::count(1);
-        other.0.last().cmp(&self.0.last())
+        other.0.cmp(&self.0)
     }
 }
 
@@ -57,6 +60,14 @@ impl<T: Ord> PartialOrd for Run<T> {
         Some(self.cmp(other))
     }
 }
+
+impl<T: Ord> PartialEq for Run<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl<T: Ord> Eq for Run<T> {}
 
 /// The memory of runs that have been used up.
 pub(crate) struct Spares<T> {
@@ -81,6 +92,8 @@ impl<T> Spares<T> {
 }
 
 pub(crate) struct Runs<T> {
+    /// The next few items, in order. No run has a lesser one.
+    front: VecDeque<T>,
     /// In falling order up to `sorted`. The least of the items after that is the last.
     open: Vec<T>,
     sorted: usize,
@@ -91,6 +104,7 @@ pub(crate) struct Runs<T> {
 impl<T: Ord> Runs<T> {
     pub(crate) fn new(spares: &mut Spares<T>) -> Self {
         Self {
+            front: VecDeque::with_capacity(LOOK_AHEAD),
             open: spares.buffers.pop().unwrap_or_default(),
             sorted: 0,
             closed: BinaryHeap::with_capacity(spares.most),
@@ -115,17 +129,20 @@ impl<T: Ord> Runs<T> {
 
     #[inline]
     pub(crate) fn peek(&self) -> Option<&T> {
-        let closed = self.closed.peek().and_then(|run| run.0.last());
-        match (self.least_open(), closed) {
-            (Some(open), Some(closed)) => Some(open.min(closed)),
-            (open, closed) => open.or(closed),
-        }
+        self.front.front().or_else(|| {
+            let closed = self.closed.peek().map(|run| &run.0);
+            self.least_open().into_iter().chain(closed).min()
+        })
     }
 
     /// Returns how many items that made it sort.
     #[inline]
-    pub(crate) fn push(&mut self, item: T, spares: &mut Spares<T>) -> usize {
+    pub(crate) fn push(&mut self, mut item: T, spares: &mut Spares<T>) -> usize {
         self.len += 1;
+        if self.front.back().is_some_and(|last| item < *last) {
+            (self.front).insert(self.front.partition_point(|less| *less < item), item);
+            item = self.front.pop_back().expect("it has just grown");
+        }
         self.open.push(item);
         if let [.., least, new] = &mut self.open[self.sorted..] {
             if *least < *new {
@@ -141,7 +158,8 @@ impl<T: Ord> Runs<T> {
     fn close(&mut self, spares: &mut Spares<T>) -> usize {
         let sorted = self.sort();
         let fresh = (spares.buffers.pop()).unwrap_or_else(|| Vec::with_capacity(RUN));
-        self.closed.push(Run(mem::replace(&mut self.open, fresh)));
+        let mut rest = mem::replace(&mut self.open, fresh);
+        self.closed.extend(rest.pop().map(|least| Run(least, rest)));
         self.sorted = 0;
         sorted
     }
@@ -163,38 +181,65 @@ impl<T: Ord> Runs<T> {
         len - sorted
     }
 
-    /// Removes the least item.
+    /// Removes the least item, if it is `wanted`. `upcoming` is shown each item a little before that.
     #[inline]
-    pub(crate) fn pop(&mut self, spares: &mut Spares<T>) -> Option<T> {
-        self.len = self.len.checked_sub(1)?;
-        let open = self.least_open();
-        let is_first = |run: &Run<T>| open.is_none_or(|open| run.0.last() < Some(open));
+    pub(crate) fn pop_if(
+        &mut self,
+        spares: &mut Spares<T>,
+        wanted: impl FnOnce(&T) -> bool,
+        upcoming: impl Fn(&T),
+    ) -> Option<T> {
+        if !wanted(self.peek()?) {
+            return None;
+        }
+        while self.front.len() < LOOK_AHEAD {
+            let Some(next) = self.merge(spares) else {
+                break;
+            };
+            upcoming(&next);
+            self.front.push_back(next);
+        }
+        self.len -= 1;
+        self.front.pop_front()
+    }
+
+    /// Takes the least item of all the runs.
+    #[inline]
+    fn merge(&mut self, spares: &mut Spares<T>) -> Option<T> {
+        let is_first = |run: &Run<T>| self.least_open().is_none_or(|open| run.0 < *open);
         if !self.closed.peek().is_some_and(is_first) {
             if self.sorted < self.open.len() {
                 self.sort();
             }
-            self.sorted -= 1;
+            self.sorted = self.sorted.checked_sub(1)?;
             return self.open.pop();
         }
         let mut first = self.closed.peek_mut()?;
-        if first.0.len() > 1 {
-            return first.0.pop();
+        if let Some(next) = first.1.pop() {
+            prefetch(first.1.as_ptr().wrapping_add(first.1.len()).wrapping_sub(1));
+            return Some(mem::replace(&mut first.0, next));
         }
-        let Run(mut buffer) = PeekMut::pop(first);
-        let last = buffer.pop();
+        let Run(last, buffer) = PeekMut::pop(first);
         if spares.buffers.len() < spares.most {
             spares.buffers.push(buffer);
         }
         if self.closed.is_empty() {
             self.closed.shrink_to(spares.most.max(RUN));
         }
-        last
+        Some(last)
     }
 
     /// Moves every item of `other` here. It takes a step for each run, and not for each item.
     pub(crate) fn append(&mut self, other: &mut Self, spares: &mut Spares<T>) {
         if self.len == 0 {
             return mem::swap(self, other);
+        }
+        for runs in [&mut *self, &mut *other] {
+            while let Some(item) = runs.front.pop_back() {
+                runs.len -= 1;
+                // The rest of the front is less, so this goes to the open run.
+                runs.push(item, spares);
+            }
         }
         if !other.open.is_empty() {
             other.close(spares);
@@ -229,7 +274,10 @@ mod tests {
                     runs.push(item, spares);
                     oracle.push(Reverse(item));
                 } else {
-                    assert_eq!(runs.pop(spares).map(Reverse), oracle.pop());
+                    assert_eq!(
+                        runs.pop_if(spares, |_| true, |_| ()).map(Reverse),
+                        oracle.pop()
+                    );
                 }
                 assert_eq!(runs.peek().copied().map(Reverse), oracle.peek().copied());
                 assert_eq!(runs.len(), oracle.len());

@@ -19,6 +19,11 @@ impl<T: Send + Sync> Default for Table<T> {
 }
 
 impl<T: Default + Send + Sync> Table<T> {
+    #[cfg(not(tourbillon_loom))]
+    pub(crate) const fn empty() -> Self {
+        Self(OnceBox::empty())
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.get().is_none()
     }

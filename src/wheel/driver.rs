@@ -26,6 +26,7 @@ use super::arena::Garbage;
 use super::chunk::{CELLS, ChunkId};
 use super::expiring::{Expiring, Popped};
 use super::level::{Elapsed, Level, SlotId, Window};
+use super::nap::Nap;
 use super::slots::Slots;
 use super::walk::{WalkId, Walks};
 use super::{Density, Inserted, Wheel, chunks_for};
@@ -91,6 +92,7 @@ pub(super) struct WheelDriver<O: Owner> {
     untaken: Nanos,
     /// The last poll released everything that was due before this time.
     pub(super) reached: Nanos,
+    pub(super) nap: Nap,
     garbage: Garbage,
     /// When to look at a grace period that was held up, and how long the last wait for it was.
     retry: Option<(Nanos, Duration)>,
@@ -115,6 +117,7 @@ impl<O: Owner> WheelDriver<O> {
             walks: Walks::new(),
             untaken: Nanos::NEVER,
             reached: Nanos::ZERO,
+            nap: Nap::NONE,
             garbage: Garbage::None,
             retry: None,
             ran_out: false,
@@ -177,30 +180,33 @@ impl<O: Owner> WheelDriver<O> {
     }
 
     /// The next entry that is due at `now`, with its deadline, unless the budget runs out first.
+    #[inline]
     pub(super) fn pop_due(
         &mut self,
         wheel: &Wheel<O>,
         now: Nanos,
         budget: &mut Budget,
     ) -> Option<(Entry<O>, Nanos)> {
-        while !budget.is_spent() && self.frontier() <= now {
-            if self.untaken <= self.earliest_in_hand() {
+        while !budget.is_spent() {
+            let unsorted = self.earliest_cascade().min(self.untaken);
+            if let Some((deadline, entry)) =
+                self.expiring.pop(&wheel.arena, unsorted.min(now.next()))
+            {
+                budget.spend(1);
+                match entry.inspect(|entry| self.walks.show(entry)) {
+                    Some(due) if due.state().deadline() == Some(deadline) => {
+                        return Some((due, deadline));
+                    }
+                    Some(changed) => self.reinsert(wheel, changed),
+                    None => {}
+                }
+            } else if unsorted > now {
+                break;
+            } else if unsorted == self.untaken {
                 self.take_passed(wheel, now);
                 budget.spend(CHUNK_COST);
-                continue;
-            }
-            if self.earliest_cascade() <= self.expiring.earliest() {
+            } else {
                 budget.spend(self.cascade_chunk(wheel));
-                continue;
-            }
-            budget.spend(1);
-            let (deadline, entry) = self.expiring.pop(&wheel.arena)?;
-            match entry.inspect(|entry| self.walks.show(entry)) {
-                Some(due) if due.state().deadline() == Some(deadline) => {
-                    return Some((due, deadline));
-                }
-                Some(changed) => self.reinsert(wheel, changed),
-                None => {}
             }
         }
         None
@@ -232,7 +238,7 @@ impl<O: Owner> WheelDriver<O> {
                 1
             } else if self.expiring.is_first_stale(&wheel.arena) {
                 // That spares a wake-up for a task that has been cancelled.
-                let popped = self.expiring.pop(&wheel.arena);
+                let popped = self.expiring.pop(&wheel.arena, Nanos::NEVER);
                 self.keep_expiring(wheel, popped);
                 1
             } else if let Some(window) = self.abandoned_window(wheel) {
@@ -269,7 +275,8 @@ impl<O: Owner> WheelDriver<O> {
         self.paid_for = linked();
     }
 
-    /// When the wheel next needs a poll. A deadline, but not a chore, may wait for `coalesce`.
+    /// When the wheel next needs a poll. A deadline, but not a chore, may wait for `coalesce` or
+    /// for the end of a nap.
     pub(super) fn next_poll(&self, wheel: &Wheel<O>, now: Nanos, coalesce: Duration) -> Nanos {
         let mut next = self.expiring.earliest();
         let has_work = next.min(self.untaken) <= now
@@ -290,7 +297,7 @@ impl<O: Owner> WheelDriver<O> {
         if let Some((_, time)) = wheel.next_window(next) {
             next = time;
         }
-        (next.after(coalesce)).min(self.reclaim_time(wheel).max(now))
+        (next.after(coalesce).max(self.nap.until)).min(self.reclaim_time(wheel).max(now))
     }
 
     /// The exact earliest deadline. It sorts the slots that may hold it, so the cost is not bounded,
@@ -307,7 +314,7 @@ impl<O: Owner> WheelDriver<O> {
                 self.take_window(wheel, window, Purpose::Sort(window.end()));
                 continue;
             }
-            let popped = self.expiring.pop(&wheel.arena)?;
+            let popped = self.expiring.pop(&wheel.arena, Nanos::NEVER)?;
             let deadline = (popped.1.as_ref()).and_then(|entry| entry.state().deadline());
             self.keep_expiring(wheel, Some(popped));
             if deadline == Some(first) {
@@ -396,7 +403,7 @@ impl<O: Owner> WheelDriver<O> {
             Purpose::Cascade | Purpose::Repack => Nanos::ZERO,
         };
         // In a pass of their own, with no atomic update between them, the cache misses overlap.
-        entries.iter().for_each(|entry| entry.prefetch());
+        entries.iter().for_each(|entry| entry.address().prefetch());
         for entry in entries.drain(..) {
             self.walks.show(&entry);
             self.reinsert_in(wheel, cascade.shard, entry, sort_before);

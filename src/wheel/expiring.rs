@@ -11,7 +11,7 @@ use super::Density;
 use super::arena::Arena;
 use super::chunk::{CELLS, CellId, Home};
 use crate::clock::Nanos;
-use crate::task::{Entry, Location, Owner};
+use crate::task::{Address, Entry, Location, Owner};
 use crate::util::OutOfMemory;
 use crate::util::runs::{Ranked, Runs, Spares};
 use crate::util::sync::{AtomicUsize, scaled};
@@ -29,7 +29,7 @@ pub(super) fn note_hole(holes: &AtomicUsize) -> Density {
 
 enum Held<O: Owner> {
     Here(Entry<O>),
-    In(CellId),
+    In(CellId, Address),
 }
 
 /// Ranked by the deadline and then by the id, which is one thread's order of submission.
@@ -38,6 +38,14 @@ type Key<O> = Ranked<Held<O>>;
 #[inline]
 fn deadline_of<O: Owner>(key: &Key<O>) -> Nanos {
     Nanos::new((key.0 >> 64) as u64)
+}
+
+#[inline]
+fn prefetch_task<O: Owner>(key: &Key<O>) {
+    match &key.1 {
+        Held::Here(entry) => entry.address().prefetch(),
+        Held::In(_, address) => address.prefetch(),
+    }
 }
 
 /// What a key led to: the deadline that it was made for, and the entry unless that has been removed.
@@ -56,7 +64,7 @@ pub(super) struct Expiring<O: Owner> {
 impl<O: Owner> Expiring<O> {
     /// It holds `preallocate` entries without calling the allocator.
     pub(super) fn new(preallocate: usize) -> Result<Self, OutOfMemory> {
-        let filler = || Ranked(0, Held::In(Location::NOWHERE.into()));
+        let filler = || Ranked(0, Held::In(Location::NOWHERE.into(), Address::default()));
         // Half of the keys may be stale, and a sweep copies the rest.
         let keys = match preallocate {
             0 => 0,
@@ -96,7 +104,10 @@ impl<O: Owner> Expiring<O> {
         let rank = u128::from(deadline.get()) << 64 | u128::from(entry.id().get());
         let held = match entry.is_unique() {
             true => Held::Here(entry),
-            false => Held::In(self.put_in_cell(arena, entry)),
+            false => {
+                let address = entry.address();
+                Held::In(self.put_in_cell(arena, entry), address)
+            }
         };
         self.keys.push(Ranked(rank, held), &mut self.spares)
     }
@@ -115,25 +126,32 @@ impl<O: Owner> Expiring<O> {
         cell
     }
 
-    /// Takes the first key.
+    /// Takes the first key, if its deadline is before `limit`.
     #[inline]
-    pub(super) fn pop(&mut self, arena: &Arena<O>) -> Option<Popped<O>> {
-        if self.is_sweeping() && self.is_unswept_first() {
-            return self.pop_unswept(arena);
-        }
-        let key = self.keys.pop(&mut self.spares)?;
+    pub(super) fn pop(&mut self, arena: &Arena<O>, limit: Nanos) -> Option<Popped<O>> {
+        let runs = match self.is_sweeping() && self.is_unswept_first() {
+            true => &mut self.unswept,
+            false => &mut self.keys,
+        };
+        let key = runs.pop_if(
+            &mut self.spares,
+            |key| deadline_of(key) < limit,
+            prefetch_task,
+        )?;
         Some(self.redeem(arena, key))
     }
 
     /// Takes the next key of the sweep.
     pub(super) fn pop_unswept(&mut self, arena: &Arena<O>) -> Option<Popped<O>> {
-        let key = self.unswept.pop(&mut self.spares)?;
+        let key = self
+            .unswept
+            .pop_if(&mut self.spares, |_| true, prefetch_task)?;
         Some(self.redeem(arena, key))
     }
 
     /// Whether the entry of the first key has been removed.
     pub(super) fn is_first_stale(&self, arena: &Arena<O>) -> bool {
-        matches!(self.first(), Some(Ranked(_, Held::In(cell)))
+        matches!(self.first(), Some(Ranked(_, Held::In(cell, _)))
             if arena.owned(cell.chunk).is_cell_empty(cell.index))
     }
 
@@ -161,7 +179,7 @@ impl<O: Owner> Expiring<O> {
         let deadline = deadline_of(&key);
         let entry = match key.1 {
             Held::Here(entry) => Some(entry),
-            Held::In(cell) => self.take_from_cell(arena, cell),
+            Held::In(cell, _) => self.take_from_cell(arena, cell),
         };
         (deadline, entry)
     }

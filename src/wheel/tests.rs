@@ -8,7 +8,7 @@ use super::chunk::ChunkId;
 use super::driver::{Budget, WheelDriver};
 use super::level::Level;
 use super::*;
-use crate::task::{BlockPool, Metadata, Once};
+use crate::task::{Metadata, Once, Reserve};
 use crate::util::sync::Arc;
 use crate::util::trace::Spans;
 use crate::util::{epoch, meter};
@@ -23,7 +23,7 @@ const UNLIMITED: Budget = Budget(usize::MAX);
 struct NoOwner;
 
 impl Owner for NoOwner {
-    fn reserve(&self) -> Option<&BlockPool> {
+    fn reserve(&self) -> Option<&Reserve> {
         None
     }
 }

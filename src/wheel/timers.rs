@@ -69,6 +69,14 @@ impl Slice {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Polled {
+    /// Everything that was due before this time has been released.
+    pub(crate) frontier: Nanos,
+    /// Deadlines are so dense that the polls are a nap apart.
+    pub(crate) is_dense: bool,
+}
+
 /// What a thread does if another is polling.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Locking {
@@ -76,12 +84,20 @@ pub(crate) enum Locking {
     Wait,
 }
 
+/// How long a due entry may wait, so that one poll releases several.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Patience {
+    pub(crate) coalesce: Duration,
+    /// Where deadlines are dense.
+    pub(crate) nap: Duration,
+}
+
 pub(crate) struct Timers<O: Owner> {
     wheel: Wheel<O>,
     /// The calls of promise 13 never take this lock, and it is never held across a user's code.
     driver: CachePadded<FairMutex<WheelDriver<O>>>,
     next_poll: CachePadded<AtomicNanos>,
-    coalesce: Duration,
+    patience: Patience,
 }
 
 impl<O: Owner> Timers<O> {
@@ -89,7 +105,7 @@ impl<O: Owner> Timers<O> {
     pub(crate) fn new(
         shards: ShardCount,
         preallocate: usize,
-        coalesce: Duration,
+        patience: Patience,
         now: Nanos,
     ) -> Result<Self, OutOfMemory> {
         let wheel = Wheel::new(shards, now, preallocate)?;
@@ -97,7 +113,7 @@ impl<O: Owner> Timers<O> {
             driver: FairMutex::new(WheelDriver::new(&wheel, preallocate)?).into(),
             wheel,
             next_poll: AtomicNanos::new(Nanos::NEVER).into(),
-            coalesce,
+            patience,
         })
     }
 
@@ -109,7 +125,9 @@ impl<O: Owner> Timers<O> {
 
     /// A guess at when a poll will be needed after the one at `next`. It may be too late.
     pub(crate) fn following_poll(&self, next: Nanos) -> Nanos {
-        self.wheel.following_poll(next).after(self.coalesce)
+        self.wheel
+            .following_poll(next)
+            .after(self.patience.coalesce)
     }
 
     /// Inserts a task that no other thread can cancel or move yet, because none has seen it.
@@ -152,7 +170,7 @@ impl<O: Owner> Timers<O> {
     #[inline]
     fn poll_for_deadline(&self, time: Nanos) -> Notify {
         match time < self.next_poll() {
-            true => self.poll_by(time.after(self.coalesce)),
+            true => self.poll_by(time.after(self.patience.coalesce)),
             false => Notify::Nobody,
         }
     }
@@ -197,17 +215,15 @@ pub(crate) struct Poller<'a, O: Owner> {
 impl<O: Owner> Poller<'_, O> {
     /// Gives `release` the due entries in order, each with the time at which it came due, and does
     /// some chores. If `release` hands an entry back, the rest wait for the next poll.
-    ///
-    /// Returns a time before which everything has been released.
     #[inline]
     pub(crate) fn poll(
         &mut self,
         mut slice: Slice,
         mut release: impl FnMut(Entry<O>, Nanos) -> Result<(), Entry<O>>,
-    ) -> Nanos {
+    ) -> Polled {
         let (driver, wheel, now) = (&mut *self.driver, &self.timers.wheel, self.now);
         driver.advance(wheel, now);
-        let pin = wheel.pin();
+        let (pin, mut released) = (wheel.pin(), 0);
         while let Some((entry, deadline)) = driver.pop_due(wheel, now, &mut slice.release) {
             // A task that was moved into the past came due when it was moved, and overtakes nothing.
             if let Err(refused) = release(entry, deadline.max(driver.reached)) {
@@ -216,11 +232,16 @@ impl<O: Owner> Poller<'_, O> {
             }
             // Each entry has been cascaded a few times, so this keeps ahead of a steady stream.
             slice.chores.0 += 2;
+            released += 1;
         }
         drop(pin);
+        driver.nap.note(released, now, self.timers.patience.nap);
         driver.do_chores(wheel, now, slice.chores);
         driver.reached = driver.frontier().min(now).max(driver.reached);
-        driver.frontier().min(now.next())
+        Polled {
+            frontier: driver.frontier().min(now.next()),
+            is_dense: now < driver.nap.until,
+        }
     }
 
     /// See [`WheelDriver::pay_for_growth`].
@@ -252,7 +273,7 @@ impl<O: Owner> Drop for Poller<'_, O> {
             now,
             ..
         } = &*self;
-        let look = || driver.next_poll(&timers.wheel, *now, timers.coalesce);
+        let look = || driver.next_poll(&timers.wheel, *now, timers.patience.coalesce);
         let planned = look();
         let before = timers.next_poll.swap(planned, Relaxed);
         // With `Wheel::insert` and the fence in `poll_for_chore`: those threads find this plan, or the

@@ -1,0 +1,87 @@
+//! The pages that tasks are made in. Here a page has two blocks, and is listed as soon as one is free.
+//! Loom fails a model that leaks a page, uses one that was freed, or frees one unordered with a use.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use loom::cell::UnsafeCell;
+use tourbillon::pages_model::{Block, Pages};
+
+use crate::support::*;
+
+/// Loom reports two uses of one block that are not ordered.
+#[derive(Clone)]
+struct Heap {
+    pages: Pages,
+    blocks: Arc<Mutex<HashMap<usize, (UnsafeCell<()>, bool)>>>,
+}
+
+impl Heap {
+    fn new() -> Self {
+        let (pages, blocks) = Default::default();
+        Self { pages, blocks }
+    }
+
+    fn mark(&self, block: &Block, in_use: bool) {
+        let mut blocks = self.blocks.lock().unwrap();
+        let (contents, was_in_use) = blocks.entry(block.address()).or_default();
+        contents.with_mut(|_| ());
+        assert_ne!(std::mem::replace(was_in_use, in_use), in_use);
+    }
+
+    /// As a thread that then exits.
+    fn take<const N: usize>(&self) -> [Block; N] {
+        let user = self.pages.user();
+        let blocks = [(); N].map(|()| user.take());
+        blocks.iter().for_each(|block| self.mark(block, true));
+        blocks
+    }
+
+    fn put(&self, blocks: impl IntoIterator<Item = Block>) {
+        let user = self.pages.user();
+        for block in blocks {
+            self.mark(&block, false);
+            user.put(block);
+        }
+    }
+}
+
+#[test]
+fn two_threads_free_a_pages_last_blocks() {
+    check(|| {
+        let heap = Heap::new();
+        let ([first, second], other) = (heap.take(), heap.clone());
+        race(move || other.put([first]), || heap.put([second]));
+    });
+}
+
+#[test]
+fn freeing_a_listed_pages_last_block_against_the_page_being_taken() {
+    check(|| {
+        let heap = Heap::new();
+        let ([first, second], other) = (heap.take(), heap.clone());
+        heap.put([first]);
+        race(move || other.put(other.take::<1>()), || heap.put([second]));
+    });
+}
+
+#[test]
+fn listing_a_page_against_its_block_being_used_again() {
+    check(|| {
+        let heap = Heap::new();
+        let ([first, second], other) = (heap.take(), heap.clone());
+        let (taken, ()) = race(move || other.take::<1>(), || heap.put([first]));
+        heap.put(taken.into_iter().chain([second]));
+    });
+}
+
+#[test]
+fn two_threads_list_and_take_pages() {
+    check(|| {
+        let heap = Heap::new();
+        let ([first, kept, second, also_kept], other) = (heap.take(), heap.clone());
+        let trade = |heap: &Heap, block| (heap.put([block]), heap.take::<1>()).1;
+        let (theirs, ours) = race(move || trade(&other, first), || trade(&heap, second));
+        heap.put(theirs.into_iter().chain(ours).chain([kept, also_kept]));
+    });
+}
