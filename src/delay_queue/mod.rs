@@ -371,6 +371,88 @@ impl<T> DelayQueue<T> {
         self.len() == 0
     }
 
+    /// Visits every entry, due or not, in any order.
+    ///
+    /// A whole visit takes time proportional to the capacity, at most.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::DelayQueue;
+    /// let mut queue = DelayQueue::new();
+    /// let key = queue.insert("lease", Duration::from_secs(1));
+    /// assert_eq!(Vec::from_iter(queue.iter()), [(key, &"lease")]);
+    /// ```
+    pub fn iter(&self) -> impl Iterator<Item = (DelayKey, &T)> {
+        self.slab.iter_from(0)
+    }
+
+    /// Drops the entries for which `keep` returns false. The others keep their keys and deadlines.
+    ///
+    /// It visits each entry once, as [`iter`](Self::iter) does. If `keep` or a destructor panics, the
+    /// entries that were refused so far are gone, and all others stay.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::DelayQueue;
+    /// let mut attempts_left = DelayQueue::new();
+    /// let last = attempts_left.insert(1, Duration::from_secs(1));
+    /// let fresh = attempts_left.insert(3, Duration::from_secs(1));
+    /// attempts_left.retain(|_key, left| {
+    ///     *left -= 1;
+    ///     *left > 0
+    /// });
+    /// assert_eq!((attempts_left.get(last), attempts_left.get(fresh)), (None, Some(&2)));
+    /// ```
+    pub fn retain(&mut self, mut keep: impl FnMut(DelayKey, &mut T) -> bool) {
+        let mut start = 0;
+        loop {
+            let Some((key, _)) = self.slab.iter_from(start).next() else {
+                return;
+            };
+            start = key.index().get() + 1;
+            if !keep(key, &mut self.slab[key.index()].value) {
+                self.remove(key);
+            }
+        }
+    }
+
+    /// How many entries it can hold before its vector of entries has to grow.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use tourbillon::DelayQueue;
+    /// assert_eq!(DelayQueue::<u64>::new().capacity(), 0);
+    /// assert!(DelayQueue::<u64>::with_capacity(1000).capacity() >= 1000);
+    /// ```
+    pub fn capacity(&self) -> usize {
+        self.slab.capacity()
+    }
+
+    /// Makes room for at least `more` further entries, so that inserting them copies no others.
+    ///
+    /// # Panics
+    ///
+    /// If the total is more than keys can name, 2³² − 1, or than a `Vec` can hold.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::DelayQueue;
+    /// let mut queue = DelayQueue::new();
+    /// queue.insert("first", Duration::from_secs(1));
+    /// queue.reserve(1000);
+    /// assert!(queue.capacity() >= 1001);
+    /// ```
+    pub fn reserve(&mut self, more: usize) {
+        self.slab.reserve(more);
+    }
+
     /// Drops every value, and keeps the capacity. Their keys find nothing afterwards.
     ///
     /// # Examples

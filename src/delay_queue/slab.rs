@@ -102,6 +102,25 @@ impl<T> Slab<T> {
         }
     }
 
+    pub(super) fn capacity(&self) -> usize {
+        self.cells.capacity().min(Index::NONE.get())
+    }
+
+    pub(super) fn reserve(&mut self, more: usize) {
+        let entries = self.len.saturating_add(more);
+        Index::new(entries.saturating_sub(1));
+        // Vacant cells are room too.
+        self.cells.reserve(entries.saturating_sub(self.cells.len()));
+    }
+
+    /// The entries from the cell at `start` on.
+    pub(super) fn iter_from(&self, start: usize) -> impl Iterator<Item = (DelayKey, &T)> {
+        (self.cells[start..].iter().zip(start..)).filter_map(|(cell, index)| match cell {
+            Cell::Occupied(entry) => Some((self.key(Index::new(index)), &entry.value)),
+            Cell::Vacant { .. } => None,
+        })
+    }
+
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.len

@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::hash::Hash;
+use std::iter;
 use std::marker::PhantomPinned;
 use std::panic::{self, AssertUnwindSafe};
 
@@ -74,6 +75,70 @@ fn each_value_is_dropped_once_even_if_a_destructor_panics_in_clear() {
     assert!(queue.pop_expired(sim.now()).is_some());
     drop(queue);
     assert_eq!(tally.drops(), inserted + 2);
+}
+
+#[test]
+fn iter_visits_entries_that_are_due_waiting_or_endless_and_no_others() {
+    let (_sim, mut queue) = simulated();
+    let keys = [NOW, SECOND, HOUR, NEVER].map(|delay| queue.insert(delay, delay));
+    queue.remove(keys[1]);
+    let mut visited = Vec::from_iter(queue.iter());
+    visited.sort_by_key(|&(_, delay)| delay);
+    let expected = [(keys[0], &NOW), (keys[2], &HOUR), (keys[3], &NEVER)];
+    assert_eq!(visited, expected);
+}
+
+#[test]
+fn a_panic_in_retain_loses_only_the_entries_that_were_refused() {
+    for is_in_destructor in [false, true] {
+        let ((sim, mut queue), tally) = (simulated(), Tally::default());
+        for n in 0..10 {
+            queue.insert((n, tally.token(), None), secs(n));
+        }
+        let (mut kept, mut visits) = (Vec::from_iter(0..10), 0);
+        let retain = AssertUnwindSafe(|| {
+            queue.retain(|_, (n, _, bomb)| {
+                visits += 1;
+                if visits == 6 {
+                    assert!(is_in_destructor, "the closure panics");
+                    *bomb = Some(on_drop(boom));
+                }
+                kept.retain(|other| visits % 2 == 1 || other != n);
+                visits % 2 == 1
+            });
+        });
+        assert!(panic::catch_unwind(retain).is_err());
+        let refused = 2 + usize::from(is_in_destructor);
+        assert_eq!((tally.drops(), queue.len()), (refused, 10 - refused));
+
+        let expired = iter::from_fn(|| queue.pop_expired(sim.now() + HOUR));
+        assert_eq!(Vec::from_iter(expired.map(|entry| entry.value.0)), kept);
+        assert_eq!((tally.drops(), queue.next_wake()), (10, None));
+    }
+}
+
+#[test]
+fn reserve_counts_vacant_cells_and_what_it_reserves_needs_no_allocation() {
+    let (_sim, mut queue) = simulated();
+    let keys = Vec::from_iter((0..1024).map(|n| queue.insert(n, HOUR)));
+    keys[..1000].iter().for_each(|&key| _ = queue.remove(key));
+    let capacity = queue.capacity();
+    queue.reserve(capacity - 24);
+    assert_eq!(queue.capacity(), capacity);
+
+    queue.reserve(5000);
+    assert!(queue.capacity() >= 5024);
+    let allocations = heap::thread_allocations();
+    (24..queue.capacity()).for_each(|n| _ = queue.insert(n, HOUR));
+    assert_eq!(heap::thread_allocations(), allocations);
+}
+
+#[test]
+#[should_panic = "more entries than its keys can name"]
+fn reserving_more_entries_than_keys_can_name_is_refused() {
+    let (_sim, mut queue) = simulated();
+    queue.insert((), HOUR);
+    queue.reserve(usize::MAX);
 }
 
 #[test]

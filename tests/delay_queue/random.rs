@@ -120,6 +120,34 @@ impl Run {
         assert_eq!(self.queue.remove(key), value);
     }
 
+    fn iter(&self) {
+        let mut visited = Vec::from_iter(self.queue.iter().map(|(key, &value)| (key, value)));
+        visited.sort_by_key(|(key, _)| self.ranks[key]);
+        let expected = self.sorted.values().map(|entry| (entry.key, entry.value));
+        assert_eq!(visited, Vec::from_iter(expected));
+    }
+
+    /// Changes every value too, so that a second visit or a missed one shows.
+    fn retain(&mut self) {
+        let one_in = self.rng.u64(1..10);
+        let keep = |value: &mut u64| {
+            *value = value.wrapping_add(1);
+            *value % one_in != 0
+        };
+        self.queue.retain(|key, value| {
+            assert_eq!(self.sorted[&self.ranks[&key]].value, *value);
+            keep(value)
+        });
+        self.sorted.retain(|_, entry| keep(&mut entry.value));
+        self.ranks.retain(|_, rank| self.sorted.contains_key(rank));
+    }
+
+    fn reserve(&mut self) {
+        let more = self.rng.usize(..5000);
+        self.queue.reserve(more);
+        assert!(self.queue.capacity() >= self.sorted.len() + more);
+    }
+
     fn pop(&mut self, now: Instant) -> bool {
         let first = self.sorted.values().next().copied();
         let due = first.filter(|first| first.deadline <= now);
@@ -145,7 +173,7 @@ impl Run {
 
     fn step(&mut self) {
         let (now, span, deadline) = (self.sim.now(), self.span(), self.deadline());
-        match self.rng.u16(..1000) {
+        match self.rng.u16(..1008) {
             0..300 => self.insert(deadline),
             300..400 => self.reset(),
             400..500 => self.remove(),
@@ -162,6 +190,9 @@ impl Run {
                 self.insert(scattered);
             }),
             996..999 => self.queue.shrink_to_fit(),
+            999..1003 => self.iter(),
+            1003..1005 => self.retain(),
+            1005..1007 => self.reserve(),
             _ => {
                 self.queue.clear();
                 self.sorted.clear();
@@ -169,6 +200,7 @@ impl Run {
             }
         }
         assert_eq!(self.queue.len(), self.sorted.len());
+        assert!(self.queue.capacity() >= self.queue.len());
         let (wake, next) = (self.queue.next_wake(), self.sorted.keys().next());
         assert!(wake.is_some() == next.is_some() && wake <= next.map(|rank| rank.0));
     }
