@@ -1,5 +1,6 @@
 //! The entries, in one vector, and the keys that name them.
 
+use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroU32;
 use std::{mem, ops};
 
@@ -38,7 +39,8 @@ impl Index {
 /// Names an entry of a [`DelayQueue`](crate::DelayQueue), in 8 bytes.
 ///
 /// Once the entry has expired or been removed, the key finds nothing, for at least 2³¹ further
-/// insertions. In another queue it may find anything.
+/// insertions. In another queue it finds nothing, but for a chance of about one in 2³¹.
+/// For that each queue's keys begin at random, so they differ from one run to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DelayKey {
     index: Index,
@@ -88,17 +90,19 @@ pub(super) struct Slab<T> {
     first_vacant: Index,
     len: usize,
     /// Counts insertions. One in each cell would be lost with the cell in `shrink_to_fit`.
+    /// It starts at random, so that another queue's keys do not match.
     generation: NonZeroU32,
 }
 
 impl<T> Slab<T> {
     pub(super) fn with_capacity(entries: usize) -> Self {
         Index::new(entries.saturating_sub(1));
+        let random = RandomState::new().hash_one(()) as u32;
         Self {
             cells: Vec::with_capacity(entries),
             first_vacant: Index::NONE,
             len: 0,
-            generation: NonZeroU32::MIN,
+            generation: NonZeroU32::new(random).unwrap_or(NonZeroU32::MIN),
         }
     }
 

@@ -5,6 +5,7 @@ use std::hash::Hash;
 use std::iter;
 use std::marker::PhantomPinned;
 use std::panic::{self, AssertUnwindSafe};
+use std::thread;
 
 use tourbillon::{DelayKey, DelayQueue};
 
@@ -30,6 +31,24 @@ fn a_key_finds_nothing_once_its_cell_has_been_freed_and_filled_again() {
     assert!(queue.get(old).is_none() && queue.get_mut(old).is_none());
     assert!(queue.deadline(old).is_none() && !queue.reset(old, NOW));
     assert_eq!((queue.remove(old), queue.remove(new)), (None, Some("new")));
+}
+
+#[test]
+fn the_keys_of_another_queue_find_nothing() {
+    let filled = || {
+        let (_sim, mut queue) = simulated();
+        let keys = Vec::from_iter((0..100).map(|n| queue.insert(n, HOUR)));
+        (queue, keys)
+    };
+    let from_this_thread = filled().1;
+    let from_another = thread::spawn(filled).join().unwrap().1;
+    let (mut queue, _) = filled();
+    for old in [from_this_thread, from_another].concat() {
+        assert!(queue.get(old).is_none() && queue.get_mut(old).is_none());
+        assert!(queue.deadline(old).is_none() && !queue.reset(old, NOW));
+        assert_eq!(queue.remove(old), None);
+    }
+    assert_eq!(queue.len(), 100);
 }
 
 #[test]
