@@ -29,6 +29,7 @@ import java.util.concurrent.ThreadFactory;
 import java.util.concurrent.atomic.AtomicLongArray;
 import java.util.concurrent.atomic.LongAdder;
 import java.util.function.IntFunction;
+import java.util.function.LongConsumer;
 import java.util.function.LongSupplier;
 import java.util.stream.Collectors;
 
@@ -45,6 +46,9 @@ public final class Peers {
     static final int BATCH = 256;
     static final long TICK_PERIOD = MILLISECONDS.toNanos(50);
     static final int CHECK_ONE_IN = 97;
+    static final long BEAT_PERIOD = MILLISECONDS.toNanos(1);
+    static final long PATIENCE = SECONDS.toNanos(1);
+    static final int RUN_UP_ONE_IN = 10;
     static final String THREAD_NAME = "peer-timer";
     static final ThreadFactory THREADS = body -> {
         Thread thread = new Thread(body, THREAD_NAME);
@@ -215,7 +219,7 @@ public final class Peers {
             case "tail" -> new int[] {numbers[0], numbers[1], Math.min(numbers[2], 200_000)};
             case "scale" -> new int[] {10_000, Math.min(numbers[1], 40)};
             case "scatter" -> new int[] {30_000, 20, 60};
-            case "ticks" -> new int[] {20_000, 60, 200};
+            case "ticks", "urgent-crowd", "urgent-ticks" -> new int[] {20_000, 60, 200};
             default -> new int[] {0};
         };
     }
@@ -229,6 +233,8 @@ public final class Peers {
             case "idle" -> idle(numbers[0]);
             case "scatter" -> scatter(numbers[0], numbers[1], numbers[2]);
             case "ticks" -> ticks(numbers[0], numbers[1], numbers[2]);
+            case "urgent-crowd" -> urgent(due -> scheduleCrowd(numbers[0], due), numbers[1], numbers[2]);
+            case "urgent-ticks" -> urgent(due -> scheduleTicks(numbers[0], due), numbers[1], numbers[2]);
             case "execute" -> execute(numbers[0]);
             default -> throw new IllegalArgumentException("unknown workload " + workload);
         }
@@ -325,6 +331,57 @@ public final class Peers {
         putCost(runs, wall);
         sample.put("took_place", 100.0 * runs / ((double) tasks * wall / TICK_PERIOD));
         sample.put("growth", Math.max(0, liveHeap() - before));
+    }
+
+    /** {@code load} is given the time from which its tasks are to be due. */
+    void urgent(LongConsumer load, int leadMillis, int spanMillis) throws InterruptedException {
+        long span = MILLISECONDS.toNanos(spanMillis);
+        long begin = System.nanoTime() + MILLISECONDS.toNanos(leadMillis);
+        load.accept(begin + span / RUN_UP_ONE_IN);
+        outlastedLead = System.nanoTime() >= begin;
+        sleepUntil(begin);
+        heartbeat(span);
+    }
+
+    /** A beat that has not come when patience runs out is late by the time waited for it. */
+    void heartbeat(long span) throws InterruptedException {
+        int beats = (int) (span / BEAT_PERIOD);
+        AtomicLongArray stamps = new AtomicLongArray(beats);
+        Task beat = new Task() {
+            int next;
+
+            public void fire() {
+                if (next < beats) {
+                    stamps.lazySet(next++, System.nanoTime());
+                }
+            }
+        };
+        start();
+        long first = startNanos + BEAT_PERIOD;
+        timer.repeat(beat, first, BEAT_PERIOD);
+        sleepUntil(startNanos + span);
+        while (stamps.get(beats - 1) == 0 && System.nanoTime() < startNanos + span + PATIENCE) {
+            Thread.sleep(10);
+        }
+
+        int missing = 0;
+        long[] lateness = new long[beats];
+        for (int i = 0; i < beats; i++) {
+            if (stamps.compareAndSet(i, 0, System.nanoTime())) {
+                missing++;
+            }
+            lateness[i] = stamps.get(i) - (first + i * BEAT_PERIOD);
+        }
+        sample.put("cpu", (double) (cpuNanos() - startCpu));
+        sample.put("missing", 100.0 * missing / beats);
+        putDistribution(lateness);
+    }
+
+    void scheduleCrowd(int timers, long due) {
+        Task check = () -> alarmIfBefore(due);
+        for (int i = 0; i < timers; i++) {
+            timer.schedule(check, due - System.nanoTime());
+        }
     }
 
     /** Returns the count of their runs. */

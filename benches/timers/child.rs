@@ -6,7 +6,7 @@ use crate::alarm::early_alarms;
 use crate::catalog::{self, Size};
 use crate::sample::{EARLY, Sample};
 use crate::timer::Timer;
-use crate::workloads::{Heartbeat, Timeouts, Work, busy, crowd, execute, expire, sleep};
+use crate::workloads::{Heartbeat, Timeouts, Urgent, Work, busy, crowd, execute, expire, sleep};
 
 pub fn measure(workload: &str, timer: &str, size: Size) -> Result<Sample> {
     let sample = catalog::workloads(size)
@@ -68,6 +68,16 @@ fn dispatch(work: Work, timer: Timer) -> Option<Sample> {
             heartbeat(work, Tourbillon::with_reserved_worker())
         }
 
+        (Work::Urgent(work), Timer::Tourbillon) => {
+            let timer = Tourbillon::with_reserved_worker();
+            work.run(&timer.background(), &timer.urgent())?
+        }
+        (Work::Urgent(work), Timer::SleepLoop) => {
+            work.run(&Tourbillon::with_reserved_worker().background(), &SleepLoop)?
+        }
+        (Work::Urgent(work), Timer::Heap) => without_priorities(work, leak(Heap::new()))?,
+        (Work::Urgent(work), Timer::TokioTask) => without_priorities(work, leak(TokioTask::new()))?,
+
         (Work::Groups(work), Timer::Tourbillon) => work.run(Tourbillon::new().handle()),
 
         (Work::Crowd { timers, lead }, Timer::Tourbillon) => crowd(timers, lead),
@@ -108,6 +118,10 @@ fn dispatch(work: Work, timer: Timer) -> Option<Sample> {
 
 fn heartbeat(work: Heartbeat, timer: Tourbillon) -> Sample {
     work.run(&timer, &timer.urgent())
+}
+
+fn without_priorities(work: Urgent, timer: &(impl Fire + Periodic)) -> Option<Sample> {
+    work.run_on_any(timer, timer)
 }
 
 /// Tearing down millions of timers would only lengthen the run and clutter its profile.

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::catalog::Size;
 use crate::sample::PERCENTILES;
 use crate::timer::Timer;
-use crate::workloads::{Lateness, Scatter, Ticks, Timeouts, Work};
+use crate::workloads::{Lateness, Load, Scatter, Ticks, Timeouts, Urgent, Work};
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/Peers.java");
 const CLASSES: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/java-peers");
@@ -134,7 +134,8 @@ fn settings(work: Work, size: Size) -> Vec<String> {
         Work::Timeouts(Timeouts::Churn { threads: 2.., .. }) => 1024,
         Work::Lateness(Lateness::Scatter(scatter)) if scatter.timers > 1_000_000 => 1024,
         // Netty allocates for every run.
-        Work::Ticks(_) => 1024,
+        Work::Ticks(_) | Work::Urgent(Urgent::Ticks(_)) => 1024,
+        Work::Urgent(Urgent::Crowd(_)) => 1024,
         Work::Timeouts(Timeouts::Idle { .. }) => 64,
         _ => 512,
     };
@@ -152,6 +153,7 @@ fn settings(work: Work, size: Size) -> Vec<String> {
 /// A workload's name in `Peers.java`, and its parameters with times in milliseconds.
 fn arguments(work: Work) -> Option<(&'static str, Vec<usize>)> {
     let millis = |time: Duration| time.as_millis() as usize;
+    let load = |Load { tasks, lead, span }| vec![tasks, millis(lead), millis(span)];
     Some(match work {
         Work::Timeouts(work) => match work {
             Timeouts::Hold { timers } => ("hold", vec![timers]),
@@ -176,6 +178,8 @@ fn arguments(work: Work) -> Option<(&'static str, Vec<usize>)> {
         Work::Ticks(Ticks { tasks, lead, span }) => {
             ("ticks", vec![tasks, millis(lead), millis(span)])
         }
+        Work::Urgent(Urgent::Crowd(crowd)) => ("urgent-crowd", load(crowd)),
+        Work::Urgent(Urgent::Ticks(ticks)) => ("urgent-ticks", load(ticks)),
         Work::Execute { tasks } => ("execute", vec![tasks]),
         _ => return None,
     })

@@ -34,6 +34,7 @@ pub const SWITCHES: Metric = metric("switches", "context switches", Unit::Count)
 pub const EARLY: Metric = metric("early", "early", Unit::Count);
 pub const LATE: Metric = metric("late", "runs over 0.5 ms late", Unit::Percent);
 pub const TOOK_PLACE: Metric = metric("took_place", "due runs that took place", Unit::Percent);
+pub const MISSING: Metric = metric("missing", "runs that never came", Unit::Percent);
 pub const LONGEST_CALL: Metric = metric("longest_call", "longest call", Unit::Nanos);
 pub const P50: Metric = metric("p50", "p50", Unit::Nanos);
 pub const P99: Metric = metric("p99", "p99", Unit::Nanos);

@@ -53,6 +53,11 @@ impl Tourbillon {
         Self(self.0.named("urgent").with_priority(Priority::High))
     }
 
+    /// The same scheduler, through a handle with the lowest priority.
+    pub fn background(&self) -> Self {
+        Self(self.0.with_priority(Priority::Low))
+    }
+
     /// The same scheduler, through a group that lasts as long.
     pub fn grouped(&self) -> Self {
         let group = self.0.group();

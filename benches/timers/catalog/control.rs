@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{Size, Workload};
 use crate::sample::*;
-use crate::timer::Timer::*;
-use crate::workloads::{Groups, Heartbeat, Work};
+use crate::timer::Timer::{self, *};
+use crate::workloads::{Groups, Heartbeat, Load, Urgent, Work};
 
 pub fn control(size: Size) -> Vec<Workload> {
     let heartbeat = |name, summary, job, timers| {
@@ -47,6 +47,47 @@ pub fn control(size: Size) -> Vec<Workload> {
             }),
             &[Tourbillon],
             &[TIME, CPU_PER_OPERATION],
+        ),
+    ]
+}
+
+pub fn urgent(size: Size) -> Vec<Workload> {
+    const COLUMNS: &[Metric] = &[P99, P50, MAX, MISSING, CPU, EARLY];
+    const WITH_PEERS: &[Timer] = &[Tourbillon, SleepLoop, Heap, TokioTask, ForkJoin, Netty];
+
+    let span = size.millis(3000);
+    let load = |tasks, lead| Load {
+        tasks: size.count(tasks),
+        lead: size.millis(lead),
+        span,
+    };
+
+    vec![
+        Workload::new(
+            "urgent-crowd",
+            "Lateness of a 1 ms `High` task for 3 s, with `high_priority_workers` set to 1. After 0.3 s, 4M `Low` timers have one deadline. sleep-loop beats beside the same load on tourbillon. The peers have no priorities, and run both on their own threads. A beat that has not come 1 s after the end is late by the time waited. CPU time includes the load.",
+            Work::Urgent(Urgent::Crowd(load(4_000_000, 8000))),
+            WITH_PEERS,
+            COLUMNS,
+        )
+        .extra_timers(&[Jdk]),
+        Workload::new(
+            "urgent-ticks",
+            "As `urgent-crowd`, beside 2M `Low` tasks at 20 Hz, spread as in `ticks`.",
+            Work::Urgent(Urgent::Ticks(load(2_000_000, 5000))),
+            WITH_PEERS,
+            COLUMNS,
+        )
+        .extra_timers(&[Jdk]),
+        Workload::new(
+            "urgent-snapshots",
+            "As `urgent-crowd`, beside a thread that calls `tasks` on 2M distant timers, over and over.",
+            Work::Urgent(Urgent::Snapshots {
+                timers: size.count(2_000_000),
+                span,
+            }),
+            &[Tourbillon, SleepLoop],
+            COLUMNS,
         ),
     ]
 }

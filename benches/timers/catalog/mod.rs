@@ -98,6 +98,7 @@ pub fn workloads(size: Size) -> Vec<Workload> {
         firing::storm_shapes,
         firing::periodic,
         control::control,
+        control::urgent,
         others::queues,
         others::others,
         others::floors,

@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{hint, iter, thread};
 
-use super::stamps::{Stamp, collect, not_before};
-use super::timing::{SETTLE, sleep_until, spin_for};
+use super::probe::Probe;
+use super::stamps::not_before;
+use super::timing::{SETTLE, spin_for};
 use super::{Scatter, random};
 use crate::adapters::{Execute, Fire, Periodic};
 use crate::sample::{CPU, Sample};
 use crate::usage::{Usage, thread_cpu_nanos};
 
-const PROBE_PERIOD: Duration = Duration::from_millis(1);
 const BUSY_PERIOD: Duration = Duration::from_millis(2);
 
 /// When a cascade's load is due, from the probe's end: so soon that a wheel has to move the load
@@ -45,7 +45,7 @@ fn cascade(timer: &(impl Fire + Periodic), load: usize, span: Duration) -> Sampl
         timer.run_at(end + delay, not_before(end + delay));
     }
 
-    probe(timer, PROBE_PERIOD, end)
+    Probe::EVERY_MILLISECOND.run(timer, end)
 }
 
 /// A periodic probe while a thread spins on every core.
@@ -63,7 +63,7 @@ pub fn busy(timer: &impl Periodic, span: Duration) -> Sample {
     thread::scope(|scope| {
         let spinners = Vec::from_iter((0..cores).map(|_| scope.spawn(spin)));
         thread::sleep(SETTLE);
-        let sample = probe(timer, BUSY_PERIOD, Instant::now() + span);
+        let sample = Probe::every(BUSY_PERIOD).run(timer, Instant::now() + span);
         done.store(true, Relaxed);
 
         // The spinners' CPU time is not the timer's.
@@ -91,27 +91,6 @@ impl Heartbeat {
         for _ in 0..jobs {
             bulk.execute(move || spin_for(job));
         }
-        probe(urgent, PROBE_PERIOD, Instant::now() + span)
+        Probe::EVERY_MILLISECOND.run(urgent, Instant::now() + span)
     }
-}
-
-/// The lateness of a fixed-rate task from now until `end`.
-fn probe(timer: &impl Periodic, period: Duration, end: Instant) -> Sample {
-    let left = end.saturating_duration_since(Instant::now());
-    let stamps = Stamp::blanks(left.div_duration_f64(period) as usize);
-    assert!(
-        !stamps.is_empty(),
-        "scheduling the load left no time for the probe"
-    );
-    let mut blanks = stamps.iter();
-
-    let usage = Usage::now();
-    let start = Instant::now();
-    timer.run_every(start + period, period, move || {
-        if let Some(stamp) = blanks.next() {
-            stamp.record();
-        }
-    });
-    sleep_until(end);
-    collect(&usage, stamps, (1..).map(|run| start + period * run))
 }

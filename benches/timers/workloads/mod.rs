@@ -7,6 +7,7 @@ mod floors;
 mod groups;
 mod guarded;
 mod lateness;
+mod probe;
 mod random;
 mod scatter;
 mod shapes;
@@ -16,7 +17,9 @@ mod tally;
 mod ticks;
 mod timeouts;
 mod timing;
+mod urgent;
 
+use std::ops::Range;
 use std::time::Duration;
 
 pub use crowd::crowd;
@@ -31,9 +34,13 @@ pub use shapes::Shape;
 pub use sleep::sleep;
 pub use ticks::Ticks;
 pub use timeouts::Timeouts;
+pub use urgent::{Load, Urgent};
 
 /// The delay of a timeout that is cancelled or moved before it fires.
 pub const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The delays of timers that are only held.
+const FAR: Range<Duration> = Duration::from_secs(60)..Duration::from_secs(120);
 
 #[derive(Clone, Copy)]
 pub enum Work {
@@ -45,6 +52,7 @@ pub enum Work {
         span: Duration,
     },
     Heartbeat(Heartbeat),
+    Urgent(Urgent),
     Groups(Groups),
     Crowd {
         timers: usize,

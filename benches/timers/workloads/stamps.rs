@@ -14,6 +14,9 @@ use crate::usage::Usage;
 /// A run that starts later than this has waited for a core, not only for a timed wait to end.
 const LATE_AFTER: Duration = Duration::from_micros(500);
 
+/// How long to sleep while a run has yet to come.
+const LOOK_AGAIN: Duration = Duration::from_millis(10);
+
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 fn since_origin(time: Instant) -> i64 {
@@ -60,14 +63,31 @@ impl Stamp {
         unsafe { Waker::new(ptr::from_ref(self).cast(), &VTABLE) }
     }
 
+    fn is_blank(&self) -> bool {
+        self.0.load(Relaxed) == Self::BLANK
+    }
+
     fn wait(&self) -> i64 {
         loop {
             match self.0.load(Relaxed) {
-                Self::BLANK => thread::sleep(Duration::from_millis(10)),
+                Self::BLANK => thread::sleep(LOOK_AGAIN),
                 started => return started,
             }
         }
     }
+}
+
+/// Waits for every run, but only until `limit`. Those that have not come by then are recorded as
+/// if they just had, so each is late by the time waited for it. Returns their number.
+pub fn give_up_at(limit: Instant, stamps: &[Stamp]) -> usize {
+    while stamps.iter().any(Stamp::is_blank) && Instant::now() < limit {
+        thread::sleep(LOOK_AGAIN);
+    }
+    let missing = Vec::from_iter(stamps.iter().filter(|stamp| stamp.is_blank()));
+    for stamp in &missing {
+        stamp.record();
+    }
+    missing.len()
 }
 
 /// Waits for every run, and compares its start with its deadline.

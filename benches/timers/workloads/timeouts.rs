@@ -1,17 +1,14 @@
 //! What it costs to keep, cancel and move timeouts that never fire.
 
-use std::ops::Range;
 use std::time::{Duration, Instant};
 use std::{iter, mem, thread};
 
 use super::timing::{Lap, Race, SETTLE, cost_of_holding, repeat_for};
-use super::{TIMEOUT, random};
+use super::{FAR, TIMEOUT, random};
 use crate::adapters::Schedule;
 use crate::alarm::alarm;
 use crate::sample::{SWITCHES, Sample, TIME};
 use crate::usage::Usage;
-
-const FAR: Range<Duration> = Duration::from_secs(60)..Duration::from_secs(120);
 
 /// `window` is the number of timeouts that each thread keeps, and `span` how long it is timed.
 #[derive(Clone, Copy)]
