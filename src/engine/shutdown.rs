@@ -20,8 +20,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 use std::{fmt, iter};
 
-use super::{Engine, Scope, Scopes, TaskRef};
+use super::{Engine, Scope, Scopes, TaskRef, profile_of};
 use crate::clock::Nanos;
+use crate::observe::Label;
 use crate::scope::Phase;
 use crate::task::{AfterCancel, AtShutdown, Ending, TaskId, UnstartedFn};
 use crate::util::shard::ShardCount;
@@ -31,6 +32,7 @@ use crate::wheel::Notify;
 /// A one-shot that [`shutdown_now`](crate::Handle::shutdown_now) took out before it started.
 pub struct Unstarted {
     id: TaskId,
+    label: Label,
     deadline: Instant,
     closure: UnstartedFn,
 }
@@ -39,6 +41,16 @@ impl Unstarted {
     /// The id of the task that it was.
     pub fn id(&self) -> TaskId {
         self.id
+    }
+
+    /// The name that its handle [gave it](crate::Handle::named).
+    pub fn name(&self) -> Option<&'static str> {
+        self.label.name
+    }
+
+    /// The tag that its handle [gave it](crate::Handle::tagged).
+    pub fn tag(&self) -> Option<u64> {
+        self.label.tag()
     }
 
     /// When it would have run.
@@ -60,6 +72,7 @@ impl fmt::Debug for Unstarted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Unstarted")
             .field("id", &self.id)
+            .field("label", &self.label)
             .field("deadline", &self.deadline)
             .finish_non_exhaustive()
     }
@@ -216,6 +229,7 @@ impl Engine {
             if let Some(returned) = returned.as_mut().filter(|_| !deadline.is_never()) {
                 returned.extend(guard.take_unstarted().map(|closure| Unstarted {
                     id: task.id(),
+                    label: profile_of(task).label,
                     deadline: self.clock.origin.instant(deadline),
                     closure,
                 }));

@@ -28,6 +28,24 @@ impl Handle {
         self.derive(|profile| profile.label.name = Some(name))
     }
 
+    /// A handle whose tasks carry this number, such as a tenant's id. The hooks,
+    /// [`tasks`](Self::tasks) and [`shutdown_now`](Self::shutdown_now) show it.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use tourbillon::Simulation;
+    /// let sim = Simulation::new();
+    /// let tenant = sim.tagged(42).group();
+    /// tenant.execute(|| ())?;
+    /// assert_eq!(sim.shutdown_now()[0].tag(), Some(42));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[must_use]
+    pub fn tagged(&self, tag: u64) -> Handle {
+        self.derive(|profile| profile.label.set_tag(tag))
+    }
+
     /// A handle whose tasks have this priority.
     ///
     /// A free worker takes the highest priority among the tasks in the workers' queue. Nothing is

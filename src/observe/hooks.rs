@@ -44,6 +44,11 @@ impl TaskInfo {
         self.label.name
     }
 
+    /// The tag that its handle [gave it](crate::Handle::tagged).
+    pub fn tag(&self) -> Option<u64> {
+        self.label.tag()
+    }
+
     /// The priority that its handle [gave it](crate::Handle::with_priority).
     pub fn priority(&self) -> Priority {
         self.label.priority

@@ -1,5 +1,6 @@
 //! What a derived handle says about the tasks that are submitted through it.
 
+use std::fmt;
 use std::time::Duration;
 
 use crate::queue::Priority;
@@ -8,17 +9,38 @@ use crate::task::Owner;
 use crate::util::sync::Arc;
 
 /// The part of a profile that hooks and snapshots show.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Label {
     pub(crate) name: Option<&'static str>,
     pub(crate) priority: Priority,
+    /// As bytes, which need no padding, so that a handle's profile fits in one cache line.
+    tag: Option<[u8; 8]>,
 }
 
 impl Label {
     pub(super) const PLAIN: Self = Self {
         name: None,
         priority: Priority::Normal,
+        tag: None,
     };
+
+    pub(crate) fn tag(&self) -> Option<u64> {
+        self.tag.map(u64::from_ne_bytes)
+    }
+
+    pub(crate) fn set_tag(&mut self, tag: u64) {
+        self.tag = Some(tag.to_ne_bytes());
+    }
+}
+
+impl fmt::Debug for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Label")
+            .field("name", &self.name)
+            .field("priority", &self.priority)
+            .field("tag", &self.tag())
+            .finish()
+    }
 }
 
 /// All the tasks of one handle share it, so it adds nothing to any of them.

@@ -11,7 +11,7 @@ use crate::task::{TaskId, TaskStatus};
 /// One task at one moment, from [`Handle::tasks`](crate::Handle::tasks) or for
 /// [`on_stall`](crate::Builder::on_stall).
 ///
-/// It displays as one line for a log: `task 7 "flush" (Normal) running for 2.5s`.
+/// It displays as one line for a log: `task 7 "flush" tag 3 (Normal) running for 2.5s`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TaskSnapshot {
     id: TaskId,
@@ -48,6 +48,11 @@ impl TaskSnapshot {
         self.label.name
     }
 
+    /// The tag that its handle [gave it](crate::Handle::tagged).
+    pub fn tag(&self) -> Option<u64> {
+        self.label.tag()
+    }
+
     /// The priority that its handle [gave it](crate::Handle::with_priority).
     pub fn priority(&self) -> Priority {
         self.label.priority
@@ -74,6 +79,9 @@ impl fmt::Display for TaskSnapshot {
         write!(f, "task {}", self.id)?;
         if let Some(name) = self.label.name {
             write!(f, " {name:?}")?;
+        }
+        if let Some(tag) = self.tag() {
+            write!(f, " tag {tag}")?;
         }
         write!(f, " ({:?}) ", self.label.priority)?;
         match (

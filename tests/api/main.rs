@@ -33,6 +33,7 @@ mod shutdown_now;
 mod simulation;
 mod snapshots;
 mod stress;
+mod tags;
 mod task_handle;
 mod threads;
 mod timer;

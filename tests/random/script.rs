@@ -97,6 +97,7 @@ impl Body {
 #[derive(Clone, Copy, Debug)]
 pub enum Setting {
     Name(&'static str),
+    Tag(u64),
     Priority(Priority),
     MaxLateness(Nanos),
     Group { capacity: Option<usize> },
@@ -297,6 +298,7 @@ fn setting(scale: u32) -> impl Strategy<Value = Setting> {
     const PRIORITIES: &[Priority] = &[Priority::Low, Priority::Normal, Priority::High];
     prop_oneof![
         1 => select(&["flush", "ping"][..]).prop_map(Setting::Name),
+        1 => any::<u64>().prop_map(Setting::Tag),
         4 => select(PRIORITIES).prop_map(Setting::Priority),
         2 => span(scale.saturating_sub(2)).prop_map(Setting::MaxLateness),
         // `When::Beside` can make a task exactly this late, or a nanosecond later.

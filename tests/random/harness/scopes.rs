@@ -38,6 +38,7 @@ impl Harness {
         let (parent, profile) = &self.handles[via];
         let handle = match setting {
             Setting::Name(name) => parent.named(name),
+            Setting::Tag(tag) => parent.tagged(tag),
             Setting::Priority(priority) => parent.with_priority(priority),
             Setting::MaxLateness(limit) => parent.with_max_lateness(Duration::from_nanos(limit)),
             Setting::Group { capacity } => {
@@ -70,12 +71,14 @@ impl Harness {
 
         let mut returned = Vec::new();
         for task in unstarted {
-            let deadline = task.deadline();
+            let (deadline, label) = (task.deadline(), (task.name(), task.tag()));
             // A closure tells which task it is by running, and some of them panic.
             drop(catch_unwind(AssertUnwindSafe(|| task.run())));
             let id = self.reports.try_recv().unwrap().id;
             let entry = waiting.iter().find(|entry| entry.id == id).unwrap();
             self.assert_same_deadline(Some(deadline), Some(entry.deadline));
+            let profile = self.model.tasks[id].profile;
+            assert_eq!(label, (profile.name, profile.tag));
             returned.push(id);
         }
         let reachable = waiting.iter().filter(|entry| entry.deadline != NEVER);
@@ -98,6 +101,7 @@ impl Harness {
                 (task.name(), task.priority(), task.status()),
                 (profile.name, profile.priority, TaskStatus::Pending)
             );
+            assert_eq!(task.tag(), profile.tag);
             if entry.given != NEVER {
                 assert_eq!(self.time(task.deadline()), entry.given);
             }

@@ -18,6 +18,7 @@ pub const ROOT: ScopeId = 0;
 pub struct Profile {
     pub scope: ScopeId,
     pub name: Option<&'static str>,
+    pub tag: Option<u64>,
     pub priority: Priority,
     pub max_lateness: Option<Nanos>,
 }
@@ -57,6 +58,7 @@ impl Model {
     pub fn derive(&mut self, mut profile: Profile, setting: Setting) -> Profile {
         match setting {
             Setting::Name(name) => profile.name = Some(name),
+            Setting::Tag(tag) => profile.tag = Some(tag),
             Setting::Priority(priority) => profile.priority = priority,
             Setting::MaxLateness(limit) => profile.max_lateness = Some(limit),
             Setting::Group { capacity } => {
