@@ -27,7 +27,7 @@ pub use handle::{
     CancelGuard, EnterGuard, Group, Handle, Permit, Reserve, TaskControl, TaskHandle, Terminated,
     Timer,
 };
-pub use host::{Builder, Driver, Scheduler, Simulation};
+pub use host::{Builder, Driver, Scheduler, Simulation, VirtualClock};
 pub use observe::{Task, TaskInfo, TaskSnapshot};
 pub use pool::ThreadSpec;
 pub use queue::Priority;

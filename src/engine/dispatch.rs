@@ -28,6 +28,8 @@ pub(crate) enum Wanted {
     LeadingWakers,
     /// Every async timer, even those that are behind a task.
     AllWakers,
+    /// Only what was due by this time, which a virtual clock has passed.
+    DueBy(Nanos),
 }
 
 /// What one step came to.
@@ -281,8 +283,9 @@ impl Engine {
             Err(nothing) => return nothing,
         };
         // With one runner the order is promised, so it must not pass an item that is being looked at.
-        let item = match self.host.workers() {
-            0 | 1 => lane.lock().pop(),
+        let item = match (wanted, self.host.workers()) {
+            (Wanted::DueBy(end), _) => lane.pop_before(end.next()),
+            (_, 0 | 1) => lane.lock().pop(),
             _ => lane.pop(),
         };
         let claimed = item.and_then(|item| Some((item.since, self.claim(lane, item)?)));
@@ -312,20 +315,23 @@ impl Engine {
         let priorities = match wanted {
             Wanted::AllWakers => &[],
             Wanted::HighOnly => &Priority::DESCENDING[..1],
-            Wanted::Anything | Wanted::LeadingWakers => &Priority::DESCENDING[..],
+            Wanted::Anything | Wanted::LeadingWakers | Wanted::DueBy(_) => {
+                &Priority::DESCENDING[..]
+            }
+        };
+        let has_work = |lane| match wanted {
+            Wanted::DueBy(end) => self.queue.lane(lane).has_any_before(end.next()),
+            _ => self.has_work(lane),
         };
         let is_borrowed = self.settings.threads == Threads::Borrowed;
         let tasks = priorities.iter().find_map(|&priority| {
             let lanes = [LaneId::Tasks(priority), LaneId::Deferred(priority)].into_iter();
-            (lanes.take(1 + usize::from(is_borrowed))).find(|&lane| self.has_work(lane))
+            (lanes.take(1 + usize::from(is_borrowed))).find(|&lane| has_work(lane))
         });
         // A host without threads keeps async timers and tasks in the order of time.
         let since = |lane| self.queue.lane(lane).lock().front().map(|item| item.since);
         let goes_before = |tasks| !is_borrowed || since(LaneId::Wakers) <= since(tasks);
-        if wanted != Wanted::HighOnly
-            && self.has_work(LaneId::Wakers)
-            && tasks.is_none_or(goes_before)
-        {
+        if wanted != Wanted::HighOnly && has_work(LaneId::Wakers) && tasks.is_none_or(goes_before) {
             return Ok(LaneId::Wakers);
         }
         match tasks {

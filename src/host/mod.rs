@@ -4,11 +4,13 @@ mod builder;
 mod driver;
 mod scheduler;
 mod simulation;
+mod virtual_clock;
 
 pub use builder::Builder;
 pub use driver::Driver;
 pub use scheduler::Scheduler;
 pub use simulation::Simulation;
+pub use virtual_clock::VirtualClock;
 
 /// Makes a host deref to its `handle` field, and hand out clones of it.
 macro_rules! owns_handle {

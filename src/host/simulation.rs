@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 use std::{fmt, panic};
 
-use super::{Builder, owns_handle};
+use super::{Builder, VirtualClock, owns_handle};
 use crate::clock::Nanos;
 use crate::engine::{Host, Role, Runner, RunnerKind, Step, Wanted, enter};
 use crate::handle::Handle;
@@ -64,6 +64,9 @@ impl Simulation {
 
     /// Moves the clock on by `by`, runs what is due up to and including the new time, and returns
     /// the number of runs. Each runs with the clock at its deadline, unless that had passed.
+    ///
+    /// A task may [stall](VirtualClock::stall) the clock past the new time. What was due by that time
+    /// still runs, what is due after it waits for the next call, and the clock does not go back.
     ///
     /// # Panics
     ///
@@ -123,9 +126,14 @@ impl Simulation {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn stall(&mut self, by: Duration) {
-        let clock = self.engine().clock();
-        clock.skip_to(clock.now().after(by));
-        self.engine().catch_up();
+        self.clock().stall(by);
+    }
+
+    /// The clock, for a task that is to take time. See [`VirtualClock`].
+    pub fn clock(&self) -> VirtualClock {
+        VirtualClock {
+            handle: self.handle(),
+        }
     }
 
     /// The exact deadline of the task or async timer that is next, if one will ever be due.
@@ -229,10 +237,10 @@ impl Simulation {
 
     fn run_until(&mut self, end: Nanos) -> usize {
         let _entered = self.enter();
-        let end = end.min(Nanos::LAST);
+        let end = end.clamp(self.engine().clock().now(), Nanos::LAST);
         let mut runs = 0;
         loop {
-            while let Some(step) = self.do_next(Wanted::Anything) {
+            while let Some(step) = self.do_next(Wanted::DueBy(end)) {
                 runs += usize::from(matches!(step, Step::Ran));
             }
             let next_poll = self.engine().next_poll();
@@ -248,7 +256,13 @@ impl Simulation {
         let (engine, runner) = (self.handle.engine(), &mut self.runner);
         enter(engine, Role::Host, || {
             loop {
-                match engine.step(runner, engine.catch_up(), wanted, || ()) {
+                let now = engine.catch_up();
+                let wanted = match wanted {
+                    // All that is queued is due by now, so there is no need to search.
+                    Wanted::DueBy(end) if now <= end => Wanted::Anything,
+                    wanted => wanted,
+                };
+                match engine.step(runner, now, wanted, || ()) {
                     Step::Again => {}
                     Step::Idle | Step::Unwanted => return None,
                     Step::Panicking(payload) => panic::resume_unwind(payload.into_inner()),

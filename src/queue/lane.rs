@@ -221,6 +221,25 @@ impl<O: Owner> Lane<O> {
         limit.get()
     }
 
+    /// Whether a live item has a deadline before `limit`.
+    #[cold]
+    pub(crate) fn has_any_before(&self, limit: Nanos) -> bool {
+        self.earliest(limit) < limit
+    }
+
+    /// Pops the first item, unless it is live and not due before `limit`. Then it takes one that is:
+    /// a task that was queued after its deadline may stand behind tasks with later ones.
+    #[cold]
+    pub(crate) fn pop_before(&self, limit: Nanos) -> Option<Item<O>> {
+        let mut locked = self.lock();
+        let deadline = locked.front()?.ranks()[By::Deadline as usize];
+        if deadline < limit || deadline.is_never() {
+            return locked.pop();
+        }
+        drop(locked);
+        self.take_first(By::Deadline, limit)
+    }
+
     /// Takes the first item that a search by `by` finds before `limit`.
     pub(crate) fn take_first(&self, by: By, limit: Nanos) -> Option<Item<O>> {
         let mut is_first = true;

@@ -39,3 +39,4 @@ mod threads;
 mod timer;
 mod timer_with;
 mod types;
+mod virtual_clock;

@@ -27,7 +27,7 @@ macro_rules! assert_impl {
 
 assert_impl!(Scheduler, Driver, Simulation => Deref<Target = Handle> + Send + Debug);
 assert_impl!(Scheduler, Timer, TaskHandle<Opaque>, CancelGuard<Opaque> => Send + Sync + Debug);
-assert_impl!(Handle, TaskControl => Clone + Send + Sync + Debug);
+assert_impl!(Handle, TaskControl, VirtualClock => Clone + Send + Sync + Debug);
 assert_impl!(Builder, ThreadSpec, Unstarted => Send + Debug);
 assert_impl!(Task<'static>, RunContext => Debug);
 assert_impl!(CancelGuard<u8> => Deref<Target = TaskHandle<u8>>);
