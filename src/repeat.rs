@@ -4,6 +4,10 @@ use std::time::{Duration, Instant};
 
 use crate::clock::{Delta, Nanos, Origin, When};
 
+/// Under [`MissedRuns::Delay`] a run may be this late and stay on its grid, so that the usual lateness
+/// of a wake-up causes no drift. tokio's intervals allow as much.
+const DELAY_TOLERANCE: Duration = Duration::from_millis(5);
+
 /// What a fixed-rate task does about runs whose time passed while it could not run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -13,7 +17,8 @@ pub enum MissedRuns {
     Burst,
     /// Runs once, drops the rest, and returns to the original grid.
     Skip,
-    /// Runs once, and starts a new grid from that run.
+    /// Runs once, and starts a new grid from the start of that run. So does any run that is over
+    /// 5 ms late, which keeps runs at least a period less 5 ms apart.
     Delay,
 }
 
@@ -210,12 +215,20 @@ impl RunContext {
     }
 }
 
-/// Runs that were passed over because they would have started too late.
+/// What is left when the runs that would start too late have been passed over.
 #[derive(Clone, Copy)]
-pub(crate) struct Lost {
-    pub(crate) runs: u64,
-    /// The deadline that follows them.
+pub(crate) struct Shed {
+    pub(crate) lost: u64,
+    /// The deadline that follows the lost runs. It may be due.
     pub(crate) next: Nanos,
+}
+
+impl Shed {
+    /// A `Timer` has one run to lose.
+    pub(crate) const TIMER: Self = Self {
+        lost: 1,
+        next: Nanos::UNARMED,
+    };
 }
 
 /// A [`Repeat`] in progress. Each periodic task has one, so its durations are in nanoseconds.
@@ -285,21 +298,34 @@ impl Plan {
         self.deadline
     }
 
-    /// Moves on from `run`, which did not start because it was more than `limit` late.
-    pub(crate) fn lose(&mut self, run: Run, limit: Duration) -> Lost {
+    /// Moves on from `run`, which is more than `limit` late, to the first run that is not.
+    pub(crate) fn shed(&mut self, run: Run, limit: Duration) -> Shed {
         self.follow(run);
-        let (index, skipped) = (self.index, self.skipped);
-        self.advance(run, run.started, None);
-        (self.index, self.skipped) = (index, self.skipped + skipped);
-
-        // A burst may have billions of runs to make up that are all too late, so they go together.
-        let excess = run.started.before(limit) - (self.point + self.jitter);
-        let more = excess.get().div_ceil(self.period.get());
-        if more > 0 {
-            self.aim_at(self.point + self.period * more);
+        let (period, expiry) = (self.period, run.started.before(limit));
+        let missed = (run.started - run.deadline).get() / period.get();
+        if self.pace == Pace::FixedRate && self.missed != MissedRuns::Burst && missed > 0 {
+            // One run stands for all the missed ones, so the newest deadline says how late it is.
+            self.deadline = self.deadline + period * missed;
+            self.skipped += missed;
+            self.point = match self.missed {
+                MissedRuns::Delay => run.started,
+                _ => self.point + period * missed,
+            };
         }
-        Lost {
-            runs: 1 + more,
+        let mut lost = 0;
+        // It repeats only if jitter leaves it open whether a run is too late.
+        while self.deadline < expiry {
+            let next = match self.pace {
+                Pace::FixedRate => self.point + period,
+                Pace::FixedDelay => run.started + period,
+            };
+            // A burst may have billions of runs to make up that are all too late, so they go together.
+            let more = (expiry - (next + self.jitter)).get().div_ceil(period.get());
+            self.aim_at(next + period * more);
+            lost += 1 + more;
+        }
+        Shed {
+            lost,
             next: self.deadline,
         }
     }
@@ -314,7 +340,9 @@ impl Plan {
             MissedRuns::Skip if lateness >= period => {
                 (self.point + period * (missed() + 1), missed())
             }
-            MissedRuns::Delay if lateness >= period => (run.started + period, missed()),
+            MissedRuns::Delay if lateness >= period || lateness > DELAY_TOLERANCE.into() => {
+                (run.started + period, missed())
+            }
             _ => (self.point + period, 0),
         }
     }

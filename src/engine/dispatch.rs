@@ -39,7 +39,7 @@ pub(crate) enum Step {
     Panicking(Payload),
     /// A one-shot would have started too late.
     Expired,
-    /// So would a run of a periodic task or a `Timer`, which had been queued since this time.
+    /// So would every due run of a periodic task or a `Timer`, which had been queued since this time.
     LostRun(Nanos),
     Woke,
     /// Nothing was run, but there may be something at the next step.

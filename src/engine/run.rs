@@ -5,7 +5,7 @@ use std::mem;
 use super::{Engine, Entry, Profile, Role, RunGuard, Scopes, Step, TaskRef, enter, profile_of};
 use crate::clock::Nanos;
 use crate::observe::{Recorder, Task, TaskInfo};
-use crate::repeat::{Plan, Run, RunContext};
+use crate::repeat::{Plan, Run, RunContext, Shed};
 use crate::scope::{Event, Phase};
 use crate::task::{AfterStart, Ending, Stop, TaskStatus};
 use crate::util::sync::lock;
@@ -30,6 +30,8 @@ pub(crate) struct Runner {
     unsent: Notify,
     /// When the last step's run ended, if that is known and none of a user's code has run since.
     ended: Option<Nanos>,
+    /// A run that follows lost ones waits for another step if it is due after this.
+    pub(crate) horizon: Nanos,
 }
 
 impl Runner {
@@ -55,6 +57,7 @@ impl Engine {
             kind,
             unsent: Notify::Nobody,
             ended: None,
+            horizon: Nanos::NEVER,
         }
     }
 
@@ -193,17 +196,22 @@ impl Running<'_> {
     /// Returns the time at which the run ended, if the task waits again.
     #[inline(never)]
     fn run_recurring(&mut self, mut guard: RunGuard<'_>, since: Nanos) -> Option<Nanos> {
-        let (engine, task, scopes, run) = (self.engine, self.task, self.scopes, self.run);
+        let (engine, task, scopes, mut run) = (self.engine, self.task, self.scopes, self.run);
         if !engine.keeps(task, scopes.phase(), run.deadline, run.started) {
             return self.end_recurring(guard, Outcome::Skipped);
         }
         let limit = self.profile.max_lateness;
         if let Some(limit) = limit.filter(|&limit| run.deadline < run.started.before(limit)) {
-            let lost = guard.with_plan(|plan| plan.lose(run, limit));
-            let (runs, next) = lost.map_or((1, Nanos::UNARMED), |lost| (lost.runs, lost.next));
-            scopes.for_each(|scope| scope.counts.count_many(Event::Expired, runs));
-            self.step = Step::LostRun(since);
-            return self.rearm(guard, next, run.started);
+            let Shed { lost, next } =
+                (guard.with_plan(|plan| plan.shed(run, limit))).unwrap_or(Shed::TIMER);
+            scopes.for_each(|scope| scope.counts.count_many(Event::Expired, lost));
+            if next > run.started.min(self.runner.horizon) {
+                self.step = Step::LostRun(since);
+                return self.rearm(guard, next, run.started);
+            }
+            // Now, since after another wait in the queue this run might be too late as well.
+            run.deadline = next;
+            self.run = run;
         }
         scopes.count(Event::RunStarted);
         let context = &mut RunContext::new(engine.clock.origin, run);

@@ -70,8 +70,12 @@ impl Handle {
 
     /// A handle whose runs do not start if that would be more than `limit` after their deadline.
     ///
-    /// A one-shot then ends as cancelled and [expired](crate::JoinError::is_expired). A periodic
-    /// task or a [`Timer`](crate::Timer) loses that run and goes on. Async timers have no limit.
+    /// A one-shot then ends as cancelled and [expired](crate::JoinError::is_expired). A
+    /// [`Timer`](crate::Timer) loses that run. Async timers have no limit.
+    ///
+    /// A periodic task loses just the runs that are too late, and goes straight on to the first that
+    /// is not. Under [`Skip`](crate::MissedRuns::Skip) and [`Delay`](crate::MissedRuns::Delay) the
+    /// newest missed deadline decides, and the older ones count as skipped.
     ///
     /// # Examples
     ///

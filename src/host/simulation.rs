@@ -254,6 +254,10 @@ impl Simulation {
     /// Runs, wakes or expires the first thing that is due, if there is one.
     fn do_next(&mut self, wanted: Wanted) -> Option<Step> {
         let (engine, runner) = (self.handle.engine(), &mut self.runner);
+        runner.horizon = match wanted {
+            Wanted::DueBy(end) => end,
+            _ => Nanos::NEVER,
+        };
         enter(engine, Role::Host, || {
             loop {
                 let now = engine.catch_up();

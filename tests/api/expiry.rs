@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use tourbillon::{Builder, MissedRuns, Repeat, TaskStatus};
+use tourbillon::{Builder, Handle, MissedRuns, Repeat, RunContext, TaskStatus, VirtualClock};
 
 use crate::support::*;
 
@@ -146,13 +146,94 @@ fn a_lost_run_is_in_neither_index_nor_skipped() {
             vec![(35, 0, 0), (40, 1, 0), (50, 2, 0)],
             2,
         ),
-        // The run at 10 s is lost, and those at 20 and 30 s are skipped.
-        (rate(MissedRuns::Skip), vec![(40, 0, 2), (50, 1, 0)], 1),
+        // The runs at 10 and 20 s are skipped, and the one at 30 s is not too late.
+        (
+            rate(MissedRuns::Skip),
+            vec![(35, 0, 2), (40, 1, 0), (50, 2, 0)],
+            0,
+        ),
+        (rate(MissedRuns::Delay), vec![(35, 0, 2), (45, 1, 0)], 0),
         (Repeat::fixed_delay(secs(10)), vec![(45, 0, 0)], 1),
     ];
     for (repeat, runs, expired) in cases {
         assert_eq!(runs_after_a_pause(repeat, secs(5)), (runs, expired));
     }
+}
+
+#[test]
+fn skip_and_delay_lose_one_run_if_the_newest_deadline_is_too_late() {
+    let cases = [
+        (MissedRuns::Skip, vec![(40, 0, 2), (50, 1, 0)]),
+        (MissedRuns::Delay, vec![(45, 0, 2)]),
+    ];
+    for (policy, runs) in cases {
+        let repeat = Repeat::fixed_rate(secs(10)).missed_runs(policy);
+        assert_eq!(runs_after_a_pause(repeat, secs(4)), (runs, 1));
+    }
+}
+
+#[test]
+fn a_periodic_task_that_always_waits_longer_than_its_period_goes_on_running() {
+    fn hog(handle: Handle, clock: VirtualClock) {
+        clock.stall(ms(5));
+        handle.clone().execute(|| hog(handle, clock)).unwrap();
+    }
+    let (mut sim, tally) = (simulation().0, Tally::default());
+    let strict = sim.with_max_lateness(SECOND);
+    strict
+        .schedule_at_fixed_rate(ms(1), ms(1), tally.task())
+        .unwrap();
+    hog(sim.handle(), sim.clock());
+    for _ in 0..3 {
+        let (before, end) = (tally.runs(), sim.now() + secs(2));
+        while sim.now() < end {
+            sim.step();
+        }
+        let runs = tally.runs() - before;
+        assert!((399..=401).contains(&runs), "{runs} runs");
+    }
+}
+
+/// The tasks ask for ten times the time that there is.
+#[test]
+fn an_overloaded_scheduler_does_as_many_runs_as_it_has_time_for() {
+    const LIMIT: Duration = ms(20);
+    for policy in [MissedRuns::Burst, MissedRuns::Skip, MissedRuns::Delay] {
+        for jitter in [NOW, ms(3), ms(50)] {
+            let (mut sim, _, start) = simulation();
+            let repeat = Repeat::fixed_rate(ms(10))
+                .missed_runs(policy)
+                .jitter(jitter);
+            for _ in 0..100 {
+                let clock = sim.clock();
+                let work = move |run: &mut RunContext| {
+                    assert!(run.lateness() <= LIMIT);
+                    clock.stall(ms(1));
+                };
+                let strict = sim.with_max_lateness(LIMIT);
+                strict
+                    .schedule_repeating(repeat.initial_delay(NOW), work)
+                    .unwrap();
+            }
+            let runs = sim.advance(SECOND) as u32;
+            let idle = sim.now() - start - ms(1) * runs;
+            assert!(
+                runs > 990 && idle < ms(10),
+                "{policy:?}: {runs} runs, {idle:?} idle"
+            );
+        }
+    }
+}
+
+#[test]
+fn run_due_returns_beside_a_task_that_is_too_late_for_every_run() {
+    without_hanging(|| {
+        let mut driver = Builder::new().build_driver(|| ()).unwrap();
+        let strict = driver.with_max_lateness(NOW);
+        strict.schedule_with_fixed_delay(NOW, ns(1), || ()).unwrap();
+        std::thread::sleep(ms(1));
+        assert!(driver.run_due(1_000) < 1_000 && driver.metrics().expired > 0);
+    });
 }
 
 #[test]

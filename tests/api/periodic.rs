@@ -48,17 +48,17 @@ fn a_fixed_rate_does_not_drift_at_any_period() {
 }
 
 #[test]
-fn lateness_shifts_a_fixed_delay_but_no_fixed_rate() {
+fn a_little_lateness_shifts_a_fixed_delay_but_no_fixed_rate() {
     let rates = POLICIES.map(|policy| {
         (
             Repeat::fixed_rate(ms(100)).missed_runs(policy),
-            [130, 200, 300],
+            [103, 200, 300],
         )
     });
-    let delay = (Repeat::fixed_delay(ms(100)), [130, 230, 330]);
+    let delay = (Repeat::fixed_delay(ms(100)), [103, 203, 303]);
     for (repeat, expected) in rates.into_iter().chain([delay]) {
         let (mut sim, timeline) = repeating(repeat);
-        sim.stall(ms(130));
+        sim.stall(ms(103));
         sim.advance(ms(200));
         assert_eq!(timeline.take(), expected.map(ms), "{repeat:?}");
     }

@@ -326,3 +326,25 @@ fn a_run_that_is_exactly_a_period_late_has_missed_one() {
     sim.stall(ms(10));
     assert_eq!((sim.advance(NOW), sim.advance(ms(10))), (1, 1));
 }
+
+#[test]
+fn delay_begins_a_new_grid_at_a_run_or_tick_that_is_over_5_ms_late() {
+    let cases = [
+        (ms(5), ms(2_000)),
+        (ms(5) + ns(1), ms(2_005) + ns(1)),
+        (ms(990), ms(2_990)),
+    ];
+    for (lateness, next) in cases {
+        let (mut sim, _, start) = simulation();
+        let timeline = Timeline::new(&sim);
+        let repeat = Repeat::fixed_rate(SECOND).missed_runs(MissedRuns::Delay);
+        let (mut ticks, mut mark) = (sim.interval(repeat), timeline.task());
+        sim.schedule_repeating(repeat, move |_| mark()).unwrap();
+        sim.stall(SECOND + lateness);
+        sim.advance(NOW);
+        assert_eq!(sim.block_on(ticks.tick()), Ok(start + SECOND));
+        assert_eq!(sim.block_on(ticks.tick()), Ok(start + next));
+        sim.advance(NOW);
+        assert_eq!(timeline.take(), [SECOND + lateness, next]);
+    }
+}

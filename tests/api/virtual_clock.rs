@@ -70,6 +70,18 @@ fn a_burst_makes_up_the_runs_of_the_span_from_behind_later_tasks() {
 }
 
 #[test]
+fn a_run_that_follows_lost_ones_waits_if_it_is_due_after_the_span() {
+    let mut sim = Simulation::new();
+    let (clock, strict) = (sim.clock(), sim.with_max_lateness(SECOND));
+    sim.execute(move || clock.stall(secs(10))).unwrap();
+    strict
+        .schedule_at_fixed_rate(SECOND, SECOND, || ())
+        .unwrap();
+    assert_eq!((sim.advance(secs(2)), sim.metrics().expired), (1, 8));
+    assert_eq!(sim.advance(NOW), 2);
+}
+
+#[test]
 fn a_stall_outside_a_task_runs_nothing_and_outlives_the_simulation() {
     let (sim, _, start) = simulation();
     let clock = sim.clock();

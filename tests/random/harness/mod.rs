@@ -353,6 +353,7 @@ impl Harness {
     fn replay_runs(&mut self) -> usize {
         let runs = Vec::from_iter(self.reports.try_iter());
         for &Run { id, at, context } in &runs {
+            self.model.expire(id);
             if let Some((index, deadline)) = context {
                 assert_eq!(index, self.model.tasks[id].runs);
                 assert_eq!(self.time(deadline), self.model.entry(id).given);

@@ -47,6 +47,8 @@ pub struct Entry {
     placement: Placement,
     /// The catch-up runs that have started while this task was due.
     overtaken_by: Vec<Id>,
+    /// It was a whole period late before `given` was moved on past the runs that were too late.
+    has_missed_runs: bool,
 }
 
 impl Entry {
@@ -205,7 +207,7 @@ impl Model {
         });
         if policy_applies && self.settings.when_full == WhenFull::CallerRuns {
             self.count(scope, |sum| sum.caller_ran += 1);
-            self.finish_run(id, deadline);
+            self.finish_run(id, deadline, false);
         } else if policy_applies {
             self.count(scope, |sum| sum.discarded += 1);
             self.cancel(id);
@@ -281,22 +283,32 @@ impl Model {
         limit.is_some_and(|limit| self.now.saturating_sub(deadline) > limit)
     }
 
-    /// Plays the loss of a run of one of the tasks that are [too late](Self::too_late).
+    /// Plays the loss of the runs of task `id` that are [too late](Self::too_late), if it has any. A
+    /// periodic task whose next run is due keeps its place.
     pub fn expire(&mut self, id: Id) {
-        let (entry, mut lost) = (self.remove(id).unwrap(), 1);
-        let Task { body, profile, .. } = self.tasks[id];
-        self.tasks[id].may_be_queued = false;
+        let given = self.entry(id).given;
+        if !self.is_too_late(id, given) {
+            return;
+        }
+        let (Task { body, profile, .. }, mut lost) = (&self.tasks[id], 1);
+        let (body, profile) = (*body, *profile);
         match body {
             Body::OneShot { .. } => self.tasks[id].is_expired = self.cancel(id),
             Body::Timer { .. } => _ = self.disarm(id),
             Body::Periodic(routine) => {
-                let next = routine.next_deadline(entry.given, self.now);
-                let excess = (self.now - profile.max_lateness.unwrap()).saturating_sub(next);
-                let also_lost = excess.div_ceil(routine.period);
-                lost += also_lost;
-                self.go_on(id, next + also_lost * routine.period);
+                let next;
+                (lost, next) = routine.shed(given, self.now, profile.max_lateness.unwrap());
+                if next <= self.now {
+                    let at = self.position(id).unwrap();
+                    self.waiting[at].given = next;
+                    self.waiting[at].has_missed_runs = self.now - given >= routine.period;
+                    return self.count(profile.scope, |sum| sum.expired += lost);
+                }
+                self.remove(id);
+                self.go_on(id, next);
             }
         }
+        self.tasks[id].may_be_queued = false;
         self.count(profile.scope, |sum| sum.expired += lost);
     }
 
@@ -327,7 +339,7 @@ impl Model {
             }
         }
         self.now = time;
-        self.finish_run(id, entry.given);
+        self.finish_run(id, entry.given, entry.has_missed_runs);
         self.serve_line();
     }
 
@@ -344,7 +356,7 @@ impl Model {
         }
     }
 
-    fn finish_run(&mut self, id: Id, deadline: Nanos) {
+    fn finish_run(&mut self, id: Id, deadline: Nanos, has_missed_runs: bool) {
         let task = &mut self.tasks[id];
         let (run, panicked) = (task.runs, task.body.panics_on(task.runs));
         task.runs += 1;
@@ -365,7 +377,7 @@ impl Model {
             Body::Periodic(routine) if routine.goes_on_after(run) => {
                 self.go_on(
                     id,
-                    chosen.unwrap_or(routine.next_deadline(deadline, self.now)),
+                    chosen.unwrap_or(routine.next_deadline(deadline, self.now, has_missed_runs)),
                 );
             }
             _ if panicked => self.tasks[id].status = TaskStatus::Panicked,
@@ -402,6 +414,7 @@ impl Model {
                 priority: self.tasks[id].profile.priority,
                 placement,
                 overtaken_by,
+                has_missed_runs: false,
             },
         );
     }
@@ -421,12 +434,28 @@ impl Routine {
         }
     }
 
+    /// How many runs are lost when one that was due at `deadline` is too late, and the next deadline.
+    fn shed(self, deadline: Nanos, now: Nanos, limit: Nanos) -> (u64, Nanos) {
+        let newest = now - (now - deadline) % self.period;
+        match self.rhythm {
+            Rhythm::FixedDelay => (1, now + self.period),
+            Rhythm::FixedRate(MissedRuns::Burst) => {
+                let lost = (now - limit - deadline).div_ceil(self.period);
+                (lost, deadline + lost * self.period)
+            }
+            Rhythm::FixedRate(_) if now - newest <= limit => (0, newest),
+            Rhythm::FixedRate(MissedRuns::Delay) if newest > deadline => (1, now + self.period),
+            Rhythm::FixedRate(_) => (1, newest + self.period),
+        }
+    }
+
     /// What follows a run that was due at `deadline`, unless that calls `next_in`.
-    fn next_deadline(self, deadline: Nanos, now: Nanos) -> Nanos {
+    fn next_deadline(self, deadline: Nanos, now: Nanos, has_missed_runs: bool) -> Nanos {
         let missed = (now - deadline) / self.period;
+        let is_off_grid = has_missed_runs || missed > 0 || now - deadline > 5_000_000;
         match self.rhythm {
             Rhythm::FixedDelay => now + self.period,
-            Rhythm::FixedRate(MissedRuns::Delay) if missed > 0 => now + self.period,
+            Rhythm::FixedRate(MissedRuns::Delay) if is_off_grid => now + self.period,
             Rhythm::FixedRate(MissedRuns::Skip) => deadline + (missed + 1) * self.period,
             Rhythm::FixedRate(_) => deadline + self.period,
         }
