@@ -331,7 +331,8 @@ fn beyond_it_memory_grows_and_comes_back() {
         let start = |index| rig.start(index, ms(1), Fate::Runs);
         let mut spike = Vec::from_iter((0..10 * TASKS).map(start));
         assert!(heap::live_bytes() > baseline + 3 * MIB);
-        assert!(rig.calls.load(SeqCst) > calls + 8 * TASKS);
+        // A page holds fewer than 64 tasks.
+        assert!(rig.calls.load(SeqCst) > calls + 8 * TASKS / 64);
         rig.run_all(&mut spike);
         drop(spike);
         eventually(|| {
@@ -381,7 +382,8 @@ fn it_takes_what_its_documentation_says_and_gives_all_of_it_back() {
             _ => (7 * MIB, if cores() > 2 { 400 } else { 0 }),
         };
         let least = 450 * size_of::<usize>() / 8;
-        assert!(few <= slots && (least..=640 + more_shards).contains(&per_task));
+        let most = if cfg!(feature = "tracing") { 720 } else { 680 };
+        assert!(few <= slots && (least..=most + more_shards).contains(&per_task));
     }
 }
 

@@ -2,10 +2,11 @@
 //! Loom fails a model that leaks a page, uses one that was freed, or frees one unordered with a use.
 
 use std::collections::HashMap;
+use std::iter;
 use std::sync::{Arc, Mutex};
 
 use loom::cell::UnsafeCell;
-use tourbillon::pages_model::{Block, Pages};
+use tourbillon::pages_model::{Block, Pages, Reserved};
 
 use crate::support::*;
 
@@ -83,5 +84,31 @@ fn two_threads_list_and_take_pages() {
         let trade = |heap: &Heap, block| (heap.put([block]), heap.take::<1>()).1;
         let (theirs, ours) = race(move || trade(&other, first), || trade(&heap, second));
         heap.put(theirs.into_iter().chain(ours).chain([kept, also_kept]));
+    });
+}
+
+fn free_blocks(reserve: &Reserved) -> usize {
+    iter::from_fn(|| reserve.take()).count()
+}
+
+#[test]
+fn two_threads_of_a_shard_move_on_to_a_reserves_next_page() {
+    check(|| {
+        let reserve = Reserved::new(6);
+        let other = reserve.clone();
+        let taken = race(move || other.take().is_some(), || reserve.take().is_some());
+        assert_eq!((taken, free_blocks(&reserve)), ((true, true), 4));
+    });
+}
+
+#[test]
+fn listing_a_reserves_page_against_another_being_taken() {
+    check(|| {
+        let reserve = Reserved::new(6);
+        let [free_first, _, free_third, ..] = [(); 6].map(|()| reserve.take().unwrap());
+        free_first();
+        let other = reserve.clone();
+        assert!(race(move || other.take().is_some(), free_third).0);
+        assert_eq!(free_blocks(&reserve), 1);
     });
 }

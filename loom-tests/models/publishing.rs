@@ -8,10 +8,10 @@ use std::task::Poll;
 
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicBool;
+use tourbillon::Builder;
 use tourbillon::epoch_model::{grace_period, pin};
 use tourbillon::model::{advance_clock, free_every_chunk};
 use tourbillon::run_slot_model::slot;
-use tourbillon::{Builder, WhenFull};
 
 use crate::shutdown::Close;
 use crate::support::*;

@@ -299,6 +299,9 @@ impl Builder {
 
     /// Wakes this long before each deadline and spins, which buys precision with CPU time. The
     /// default is zero.
+    ///
+    /// Any other value also turns off the *nap*. By default, while more than about 40,000 deadlines
+    /// pass in a second, a task may wait about 200 µs so that one wake-up serves many.
     pub fn spin(mut self, before_deadline: Duration) -> Self {
         self.pool.spin = before_deadline;
         self

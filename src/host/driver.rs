@@ -9,7 +9,7 @@ use crate::clock::Nanos;
 use crate::engine::{Engine, Host, Role, Runner, RunnerKind, Step, Wanted, enter};
 use crate::handle::Handle;
 use crate::observe::Hook;
-use crate::queue::{LaneId, Priority};
+use crate::queue::LaneId;
 use crate::util::sync::{Arc, AtomicBool, fence};
 use crate::wheel::{Locking, Slice};
 
@@ -231,12 +231,7 @@ impl Driver {
 
 /// Polls the wheel for one small slice if that is due, and then does the one thing that is next.
 fn step(engine: &Engine, runner: &mut Runner, now: Nanos, wanted: Wanted) -> Step {
-    // Nothing in the wheel goes before a `Normal` task that is queued, and a short queue stays cached.
-    let frontier =
-        match wanted == Wanted::Anything && engine.has_work(LaneId::Tasks(Priority::Normal)) {
-            true => now,
-            false => engine.poll_if_due(now, Slice::SMALL),
-        };
+    let frontier = engine.poll_if_due(now, Slice::SMALL);
     match engine.step(runner, now, wanted, || ()) {
         Step::Idle if frontier <= now => Step::Again,
         step => step,

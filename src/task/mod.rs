@@ -93,7 +93,9 @@ impl Ticket {
     /// Two tickets of one task are seldom equal. If they are, a sweep keeps one item too many.
     #[inline]
     pub(crate) fn new(lane: u8) -> Self {
-        thread_local!(static SERIAL: Cell<u32> = const { Cell::new(0) });
+        thread_local! {
+            static SERIAL: Cell<u32> = const { Cell::new(0) };
+        }
         let serial = SERIAL.with(|serial| serial.replace(serial.get().wrapping_add(1)));
         let serial = serial << Self::LANE_BITS;
         Self(!Location::NOWHERE.0 | serial | u32::from(lane))

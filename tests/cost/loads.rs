@@ -2,6 +2,7 @@
 //!
 //! Batch cancellation from many threads needs the whole process's bytes, so `tests/memory.rs` has it.
 
+use std::hint::black_box;
 use std::sync::{RwLock, mpsc};
 use std::time::Duration;
 use std::{mem, thread};
@@ -244,7 +245,10 @@ fn parked_threads_that_once_scheduled_a_task_cost_the_others_nothing() {
     let _turn = meter::take_turn();
     let count = short_or_full(400, 4000);
     let scheduler = Scheduler::new(1).unwrap();
-    let pair = || assert!(scheduler.schedule(HOUR, || ()).unwrap().cancel());
+    // Too large for a page, of which each thread would keep one.
+    let ballast = [0_u8; 300];
+    let closure = move || _ = black_box(&ballast);
+    let pair = || assert!(scheduler.schedule(HOUR, closure).unwrap().cancel());
     let work_of_pairs = || work_of(|| (0..10_000).for_each(|_| pair())).1;
     let alone = work_of_pairs();
 

@@ -13,6 +13,10 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(any(test, tourbillon_loom))]
+pub mod model;
+mod reserve;
+
 use std::alloc::{self, Layout};
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
@@ -20,10 +24,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
+pub(crate) use self::reserve::Reserve;
 use super::{Header, Periodic};
-use crate::util::OutOfMemory;
 use crate::util::platform::{asan, prefetch};
-use crate::util::shard::{ShardCount, Sharded};
 use crate::util::sync::{self, AtomicPtr, AtomicU64, AtomicUsize, Canary, Update, scaled};
 use crate::util::table::Table;
 
@@ -41,7 +44,7 @@ struct Page {
     /// Each update releases and acquires, so a block's last use comes before its next, and every use
     /// of the page before its end.
     free: AtomicU64,
-    /// Where on its list the page was last put.
+    /// Where on its [`List`] the page was last put, or its number in its [`Reserve`].
     place: AtomicUsize,
 }
 
@@ -55,8 +58,8 @@ struct Size {
 impl Size {
     /// The largest task whose closure fits in 32 bytes is a periodic one.
     const RESERVED: Self = Self::new(
-        size_of::<Header<()>>().next_multiple_of(16)
-            + size_of::<Periodic<[u128; 2]>>()
+        size_of::<Header<()>>().next_multiple_of(align_of::<Page>())
+            + size_of::<Periodic<[u128; 2]>>().next_multiple_of(align_of::<Page>())
             + scaled(0, 64),
     );
 
@@ -394,96 +397,3 @@ pub(super) unsafe fn deallocate<'a>(
         }
     }
 }
-
-/// The pages that `Builder::preallocate` sets aside. They stay until it is dropped, and no thread keeps
-/// their free blocks, so every thread can reach them.
-pub(crate) struct Reserve {
-    pages: Vec<AtomicPtr<Page>>,
-    /// The page that each shard takes its blocks from. Any other page with free blocks is listed.
-    current: Sharded<CachePadded<AtomicPtr<Page>>>,
-    list: List,
-}
-
-impl Reserve {
-    pub(crate) fn new(tasks: usize, shards: ShardCount) -> Result<Self, OutOfMemory> {
-        const { assert!(Size::RESERVED.blocks < 63) };
-        // A thread that is in the middle of a call may have one page out of the others' sight.
-        let count = tasks.div_ceil(Size::RESERVED.blocks) + scaled(shards.get(), 0);
-        // Asked for at once, an impossible amount fails before any of it has been touched.
-        Vec::<[u8; PAGE_BYTES]>::new().try_reserve_exact(count)?;
-        let mut reserve = Self {
-            pages: Vec::new(),
-            current: Sharded::new(shards, |_| CachePadded::default()),
-            list: List::default(),
-        };
-        for _ in 0..count {
-            let held = Held::new_page(Size::RESERVED).ok_or(OutOfMemory)?;
-            let (blocks, _, _) = held.split(Size::RESERVED).expect("a page has blocks");
-            let bytes = Size::RESERVED.bytes * Size::RESERVED.blocks;
-            // SAFETY: rule 6: every block is held. Not zeroes, which need not touch the memory.
-            unsafe { blocks.write_bytes(1, bytes) };
-            asan::poison(blocks, bytes);
-            reserve.pages.push(AtomicPtr::new(held.page));
-            // SAFETY: rule 6: it is this reserve's page now.
-            unsafe { reserve.put(held) };
-        }
-        Ok(reserve)
-    }
-
-    fn take(&self) -> Option<(NonNull<u8>, u8)> {
-        let claim = |current: &CachePadded<AtomicPtr<Page>>| {
-            // Acquire, with the swap below: the page is initialised.
-            let page = current.load(Acquire);
-            // SAFETY: rule 6: a reserve's pages live as long as it does.
-            let free = &unsafe { page.as_ref() }?.free;
-            let without_first = |bits: u64| (bits & !LISTING != 0).then(|| bits & (bits - 1));
-            let bits = free.update_if(AcqRel, Relaxed, without_first).ok()?;
-            let (memory, block, _) = Held { page, bits }.split(Size::RESERVED)?;
-            Some((memory, block))
-        };
-        // It repeats only for a page that other threads have used up.
-        loop {
-            if let Some(taken) = claim(self.current.local()) {
-                return Some(taken);
-            }
-            let Some(next) = self.list.pop() else {
-                return self.current.iter().find_map(claim);
-            };
-            // Release: see `claim`.
-            let page = self.current.local().swap(next.as_ptr(), AcqRel);
-            // SAFETY: rule 6: both are this reserve's, and the first one's listing is held. Another
-            // thread of this shard may just have put the second there, with all of its blocks.
-            unsafe {
-                next.as_ref().free.fetch_or(LISTING, AcqRel);
-                (!page.is_null()).then(|| self.put(Held { page, bits: 0 }));
-            }
-        }
-    }
-
-    /// Gives the bits back, and lists the page if it has free blocks and nobody else has done so.
-    ///
-    /// # Safety
-    ///
-    /// The page is this reserve's, and `held` is not used again.
-    unsafe fn put(&self, held: Held) {
-        // SAFETY: rule 6: a reserve's pages live as long as it does.
-        let free = &unsafe { &*held.page }.free;
-        let give = |bits: u64| Some((bits | held.bits) & !LISTING).filter(|&blocks| blocks != 0);
-        if (free.update_if(AcqRel, Relaxed, give)).is_ok_and(|before| before & LISTING != 0) {
-            // SAFETY: rule 6: that update took the listing.
-            unsafe { self.list.push(held.page) };
-        }
-    }
-}
-
-impl Drop for Reserve {
-    fn drop(&mut self) {
-        for page in &self.pages {
-            // SAFETY: rule 6: each task keeps its reserve alive, so none is left.
-            unsafe { free_page(page.load(Relaxed), Size::RESERVED) };
-        }
-    }
-}
-
-#[cfg(any(test, tourbillon_loom))]
-pub mod model;

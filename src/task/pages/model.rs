@@ -75,6 +75,27 @@ impl Block {
     }
 }
 
+/// A [`Reserve`] whose threads all share one shard.
+#[cfg(tourbillon_loom)]
+#[derive(Clone)]
+pub struct Reserved(Arc<Reserve>);
+
+#[cfg(tourbillon_loom)]
+impl Reserved {
+    /// It has exactly so many `blocks`, if they fill whole pages.
+    pub fn new(blocks: usize) -> Self {
+        let reserve = Reserve::new(blocks, crate::util::shard::ShardCount::ONE).ok();
+        Self(Arc::new(reserve.expect("it is small")))
+    }
+
+    /// Takes a block, and returns the call that gives it back.
+    pub fn take(&self) -> Option<impl FnOnce() + use<>> {
+        let (reserve, (memory, block)) = (self.0.clone(), self.0.take()?);
+        // SAFETY: rule 6: `take` gave this block, and the closure can be called only once.
+        Some(move || unsafe { reserve.put(Held::block(memory, block, Size::RESERVED)) })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::HashSet;

@@ -44,7 +44,8 @@ impl Stopwatch {
             // The tests of cost put another clock in `Instant`'s place.
             return sync::now().saturating_duration_since(self.start).as_nanos() as u64;
         }
-        Self::read() - self.reading
+        // As `Instant` does, should a faulty clock go back. To wrap would make every task due.
+        Self::read().saturating_sub(self.reading)
     }
 
     /// Through libc as std goes, so that a program which replaces the call changes both.

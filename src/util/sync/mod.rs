@@ -54,3 +54,5 @@ macro_rules! update {
 }
 
 update!(AtomicU64: u64, std::sync::atomic::AtomicUsize: usize);
+#[cfg(tourbillon_loom)]
+update!(AtomicUsize: usize);
