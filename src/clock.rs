@@ -1,6 +1,7 @@
 //! A scheduler's clock, and arithmetic on it that cannot overflow.
 
 use std::ops::{Add, Mul, Sub};
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{self, Relaxed};
 use std::time::{Duration, Instant};
 
@@ -195,8 +196,22 @@ pub(crate) struct Clock {
 }
 
 impl Clock {
+    /// All real clocks have one origin, so a [`Nanos`] of one holds on every other.
     pub(crate) fn real() -> Self {
-        let stopwatch = Stopwatch::start();
+        Self::on(match sync::is_time_real() {
+            true => Self::process().stopwatch,
+            false => Stopwatch::start(),
+        })
+    }
+
+    /// A real clock that belongs to no scheduler.
+    #[inline]
+    pub(crate) fn process() -> &'static Self {
+        static CLOCK: OnceLock<Clock> = OnceLock::new();
+        CLOCK.get_or_init(|| Self::on(Stopwatch::start()))
+    }
+
+    fn on(stopwatch: Stopwatch) -> Self {
         Self {
             origin: Origin {
                 start: stopwatch.start,
@@ -210,7 +225,7 @@ impl Clock {
         // A fixed start, so that a simulation meets the wheel's slots alike in every run.
         Self {
             simulated: Some(AtomicU64::new(Origin::START.0)),
-            ..Self::real()
+            ..Self::on(Stopwatch::start())
         }
     }
 

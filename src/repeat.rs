@@ -123,6 +123,10 @@ impl Repeat {
         self.period
     }
 
+    pub(crate) fn first(&self) -> When {
+        self.first
+    }
+
     pub(crate) fn has_zero_period(&self) -> bool {
         self.period.is_zero()
     }

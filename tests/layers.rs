@@ -17,9 +17,9 @@ const LAYERS: [&str; 16] = [
     "engine",
     "pool",
     "handle",
-    "future",
     "host",
     "time",
+    "future",
     "delay_queue",
 ];
 

@@ -11,15 +11,15 @@ mod wheel;
 
 use std::fmt;
 use std::future::poll_fn;
-use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
-use self::clock::{Source, Time};
+use self::clock::Time;
 pub use self::slab::DelayKey;
-use self::slab::Slab;
+use self::slab::{Index, Slab};
 use self::wheel::Wheel;
-use crate::time::Sleep;
+use crate::clock::When;
+use crate::time::{OnShutdown, Sleep, Source, Turn};
 
 /// The least that a task sleeps in real time. Waking it costs as much as expiring a hundred values,
 /// which only a large queue has to do so often that it matters. The longest is tokio's tick.
@@ -68,11 +68,14 @@ pub struct DelayQueue<T> {
     slab: Slab<T>,
     wheel: Wheel,
     source: Source,
+    /// False from its making with no handle entered until its first insertion.
+    has_clock: bool,
     /// What `poll_expired` last read from the clock.
     last_reading: Time,
     /// Made by the first poll that has a deadline to wait for.
     sleep: Option<Sleep>,
     waiter: Option<Waiter>,
+    turn: Turn,
 }
 
 /// The task whose last poll was pending.
@@ -95,7 +98,8 @@ pub struct Expired<T> {
 }
 
 impl<T> DelayQueue<T> {
-    /// An empty queue, bound to the clock and the timer that [`time`](crate::time) would use here.
+    /// An empty queue. It has the clock of the handle that is entered here, or else the
+    /// [clock](crate::time#clocks) that a timer would get at its first insertion.
     ///
     /// It allocates nothing and starts no thread.
     pub fn new() -> Self {
@@ -122,10 +126,12 @@ impl<T> DelayQueue<T> {
         Self {
             slab: Slab::with_capacity(entries),
             wheel: Wheel::new(source.now()),
+            has_clock: matches!(source, Source::Scheduler(_)),
             source,
             last_reading: Time::MIN,
             sleep: None,
             waiter: None,
+            turn: Turn::default(),
         }
     }
 
@@ -146,6 +152,7 @@ impl<T> DelayQueue<T> {
     /// ```
     #[inline]
     pub fn insert(&mut self, value: T, delay: Duration) -> DelayKey {
+        self.settle_clock();
         let deadline = self.deadline_after(delay);
         self.add(value, deadline)
     }
@@ -168,7 +175,8 @@ impl<T> DelayQueue<T> {
     /// ```
     #[inline]
     pub fn insert_at(&mut self, value: T, deadline: Instant) -> DelayKey {
-        self.add(value, self.source.time(deadline))
+        self.settle_clock();
+        self.add(value, self.time(deadline))
     }
 
     /// Takes a value out, due or not. It is `None` if the entry is gone.
@@ -227,7 +235,7 @@ impl<T> DelayQueue<T> {
     /// ```
     #[inline]
     pub fn reset_at(&mut self, key: DelayKey, deadline: Instant) -> bool {
-        self.reschedule(key, self.source.time(deadline))
+        self.reschedule(key, self.time(deadline))
     }
 
     /// An entry's value, unless the entry is gone. One that is due stays until it is taken.
@@ -254,7 +262,7 @@ impl<T> DelayQueue<T> {
 
     /// An entry's deadline, unless the entry is gone.
     pub fn deadline(&self, key: DelayKey) -> Option<Instant> {
-        Some(self.source.instant(self.slab.get(key)?.deadline))
+        Some(self.instant(self.slab.get(key)?.deadline))
     }
 
     /// Takes out the first value whose deadline is not after `now`.
@@ -274,7 +282,9 @@ impl<T> DelayQueue<T> {
     /// ```
     #[inline]
     pub fn pop_expired(&mut self, now: Instant) -> Option<Expired<T>> {
-        self.pop(self.source.time(now))
+        let now = self.time(now);
+        let index = self.wheel.first_due(&mut self.slab, now)?;
+        Some(self.take(index))
     }
 
     /// When to call [`pop_expired`](Self::pop_expired) next, or `None` if no deadline will ever come,
@@ -301,7 +311,7 @@ impl<T> DelayQueue<T> {
     /// ```
     pub fn next_wake(&mut self) -> Option<Instant> {
         let wake = self.wheel.next_wake(&self.slab)?;
-        Some(self.source.instant(wake))
+        Some(self.instant(wake))
     }
 
     /// Polls for the next value that is due, as [`expired`](Self::expired) does.
@@ -311,16 +321,17 @@ impl<T> DelayQueue<T> {
     ///
     /// # Panics
     ///
-    /// As for [`time`](crate::time#panics), if it has to start the process's timer.
+    /// As for [`time`](crate::time#panics), if it has to start the process's timer, or has taken the
+    /// real clock and is polled inside a simulation.
     pub fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Expired<T>> {
+        if self.has_clock {
+            self.source.refuse_simulation();
+        }
         self.waiter = None;
-        // One reading of the clock serves for all that was due by then.
-        let expired = (self.pop(self.last_reading)).or_else(|| {
-            self.last_reading = self.source.now().into();
-            self.pop(self.last_reading)
-        });
-        if let Some(expired) = expired {
-            return Poll::Ready(expired);
+        if let Some(index) = self.first_due_now() {
+            let due = || self.slab[index].deadline.instant(self.source.origin());
+            ready!(self.turn.poll(cx, due));
+            return Poll::Ready(self.take(index));
         }
         let until = self.wheel.next_wake(&self.slab);
         if self
@@ -340,8 +351,8 @@ impl<T> DelayQueue<T> {
     /// In real time, a task that has to wait sleeps for at least 100 ns for each entry, up to 1 ms, so
     /// that a large queue expires its values in batches.
     ///
-    /// It stays pending while the queue is empty. If the queue is bound to a scheduler that has shut
-    /// down, no deadline wakes it any more.
+    /// It stays pending while the queue is empty. Like the timers of [`time`](crate::time), it keeps
+    /// time after its scheduler has shut down, and [yields](crate::time#yielding) now and then.
     ///
     /// # Panics
     ///
@@ -492,6 +503,29 @@ impl<T> DelayQueue<T> {
     }
 
     #[inline]
+    fn settle_clock(&mut self) {
+        if !self.has_clock {
+            self.take_clock();
+        }
+    }
+
+    #[cold]
+    fn take_clock(&mut self) {
+        (self.source, self.has_clock) = (Source::current(), true);
+        (self.wheel, self.last_reading) = (Wheel::new(self.source.now()), Time::MIN);
+    }
+
+    #[inline]
+    fn time(&self, instant: Instant) -> Time {
+        Time::of(instant, self.source.origin())
+    }
+
+    #[inline]
+    fn instant(&self, time: Time) -> Instant {
+        time.instant(self.source.origin())
+    }
+
+    #[inline]
     fn deadline_after(&mut self, delay: Duration) -> Time {
         let now = self.source.now();
         self.wheel.catch_up(now);
@@ -545,15 +579,30 @@ impl<T> DelayQueue<T> {
     }
 
     #[inline]
-    fn pop(&mut self, now: Time) -> Option<Expired<T>> {
-        let index = self.wheel.pop(&mut self.slab, now)?;
+    fn first_due_now(&mut self) -> Option<Index> {
+        // Tokio's clock may be ahead of the real one or behind, so no reading is carried between them.
+        if self.source.follows_tokio() {
+            return self
+                .wheel
+                .first_due(&mut self.slab, self.source.now().into());
+        }
+        // One reading of the clock serves for all that was due by then.
+        (self.wheel.first_due(&mut self.slab, self.last_reading)).or_else(|| {
+            self.last_reading = self.source.now().into();
+            self.wheel.first_due(&mut self.slab, self.last_reading)
+        })
+    }
+
+    #[inline]
+    fn take(&mut self, index: Index) -> Expired<T> {
+        self.wheel.remove(&mut self.slab, index);
         let key = self.slab.key(index);
         let entry = self.slab.remove(index);
-        Some(Expired {
+        Expired {
             value: entry.value,
             key,
-            deadline: self.source.instant(entry.deadline),
-        })
+            deadline: self.instant(entry.deadline),
+        }
     }
 
     /// Puts off a wake-up that would come very soon, so that one serves for many values. A pause for
@@ -572,12 +621,13 @@ impl<T> DelayQueue<T> {
             self.sleep = None;
             return Poll::Pending;
         };
-        let deadline = self.source.instant(until);
-        let sleep = (self.sleep).get_or_insert_with(|| self.source.sleep_until(deadline));
+        let deadline = self.instant(until);
+        let sleep =
+            (self.sleep).get_or_insert_with(|| Sleep::new(self.source.clone(), When::At(deadline)));
         if sleep.deadline() != deadline {
             sleep.reset(deadline);
         }
-        Pin::new(sleep).poll(cx)
+        sleep.poll_due(cx, OnShutdown::KeepTime).map(drop)
     }
 }
 
@@ -594,7 +644,10 @@ impl<T> Unpin for DelayQueue<T> {}
 impl<T> futures_core::Stream for DelayQueue<T> {
     type Item = Expired<T>;
 
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Expired<T>>> {
+    fn poll_next(
+        mut self: std::pin::Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Expired<T>>> {
         self.poll_expired(cx).map(Some)
     }
 }

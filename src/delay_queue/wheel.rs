@@ -106,9 +106,9 @@ impl Wheel {
         }
     }
 
-    /// Takes out the first entry, if it is due at `now`.
+    /// The first entry, if it is due at `now`. A *pop* is this and the entry's removal.
     #[inline]
-    pub(super) fn pop<T>(&mut self, slab: &mut Slab<T>, now: Time) -> Option<Index> {
+    pub(super) fn first_due<T>(&mut self, slab: &mut Slab<T>, now: Time) -> Option<Index> {
         let now = now.min(Time::LAST);
         if self.must_sort(now) {
             let late = moves_between(self.expected_at.max(self.crowds.sort_from), now);
@@ -129,9 +129,7 @@ impl Wheel {
                 continue;
             }
             self.advance(reached.nanos());
-            let (_, index) = due?;
-            self.remove(slab, index);
-            return Some(index);
+            return due.map(|(_, index)| index);
         }
     }
 

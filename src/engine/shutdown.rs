@@ -175,6 +175,7 @@ impl Engine {
         let (is_draining, settings) = (phase == Phase::Draining, &self.settings);
         match task.kind().at_shutdown {
             _ if phase == Phase::Running => true,
+            _ if super::profile_of(task).outlives_shutdown => true,
             _ if phase >= Phase::Stopped || deadline.is_never() => false,
             AtShutdown::Cancel => false,
             AtShutdown::KeepIfAsked => is_draining && settings.run_periodic_after_shutdown,

@@ -1,15 +1,13 @@
-//! Ticks on a timetable, for async code.
+//! Ticks that hear of a shutdown.
 
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::task::{Context, Poll};
+use std::time::Instant;
 use std::{fmt, future};
 
-use super::Sleep;
-use crate::clock::When;
 use crate::error::RejectReason;
 use crate::handle::Handle;
-use crate::repeat::{MissedRuns, Plan, Repeat, Run};
+use crate::repeat::Repeat;
+use crate::time::{self, OnShutdown, Source};
 
 impl Handle {
     /// Ticks on the timetable `repeat`. It works on any async runtime.
@@ -27,12 +25,8 @@ impl Handle {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn interval(&self, repeat: Repeat) -> Interval {
-        let engine = self.engine();
-        let plan = engine.plan(repeat, engine.clock().now());
         Interval {
-            sleep: self.sleep_to(plan.deadline()),
-            plan,
-            period: repeat.period(),
+            inner: time::Interval::new(Source::of(self), repeat),
             #[cfg(feature = "futures-core")]
             stream_has_ended: false,
         }
@@ -44,9 +38,7 @@ impl Handle {
 /// A fixed delay counts from the moment that the previous tick was taken. With the `futures-core`
 /// feature it is a `FusedStream` of what [`tick`](Self::tick) gives, which ends after the first error.
 pub struct Interval {
-    sleep: Sleep,
-    plan: Plan,
-    period: Duration,
+    inner: time::Interval,
     #[cfg(feature = "futures-core")]
     stream_has_ended: bool,
 }
@@ -68,33 +60,7 @@ impl Interval {
     ///
     /// As for `tick`.
     pub fn poll_tick(&mut self, cx: &mut Context<'_>) -> Poll<Result<Instant, RejectReason>> {
-        if self.period.is_zero() {
-            return Poll::Ready(Err(RejectReason::ZeroPeriod));
-        }
-        ready!(Pin::new(&mut self.sleep).poll(cx))?;
-        let tick = self.sleep.deadline();
-        let run = Run {
-            deadline: self.plan.deadline(),
-            started: self.sleep.now(),
-        };
-        self.sleep
-            .reset_to(self.plan.advance(run, run.started, None));
-        Poll::Ready(Ok(tick))
-    }
-
-    /// Moves the next tick, and starts a new grid there.
-    pub(crate) fn restart(&mut self, next: When) {
-        let point = next.deadline(self.sleep.origin(), self.sleep.now());
-        self.plan.aim_at(point);
-        self.sleep.reset_to(self.plan.deadline());
-    }
-
-    pub(crate) fn period(&self) -> Duration {
-        self.period
-    }
-
-    pub(crate) fn set_missed_runs(&mut self, policy: MissedRuns) {
-        self.plan.missed = policy;
+        self.inner.poll_with(cx, OnShutdown::Fail)
     }
 }
 
@@ -102,11 +68,14 @@ impl Interval {
 impl futures_core::Stream for Interval {
     type Item = Result<Instant, RejectReason>;
 
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+    fn poll_next(
+        mut self: std::pin::Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Self::Item>> {
         if self.stream_has_ended {
             return Poll::Ready(None);
         }
-        let tick = ready!(self.poll_tick(cx));
+        let tick = std::task::ready!(self.poll_tick(cx));
         self.stream_has_ended = tick.is_err();
         Poll::Ready(Some(tick))
     }
@@ -121,9 +90,6 @@ impl futures_core::FusedStream for Interval {
 
 impl fmt::Debug for Interval {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Interval")
-            .field("period", &self.period)
-            .field("next", &self.sleep.deadline())
-            .finish()
+        self.inner.fmt(f)
     }
 }

@@ -1,4 +1,4 @@
-//! Async timers, which work on any runtime.
+//! A handle's async timers: those of [`time`](crate::time), told to fail at a shutdown.
 
 mod interval;
 mod sleep;

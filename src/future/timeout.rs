@@ -1,13 +1,14 @@
-//! A time limit on a future.
+//! A time limit that hears of a shutdown.
 
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use super::Sleep;
+use crate::clock::When;
 use crate::error::TimeoutError;
 use crate::handle::Handle;
+use crate::time::{self, OnShutdown, Source};
 
 impl Handle {
     /// Gives `f` until `limit` from now to finish. It works on any async runtime.
@@ -29,10 +30,7 @@ impl Handle {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn timeout<Fut: IntoFuture>(&self, limit: Duration, f: Fut) -> Timeout<Fut::IntoFuture> {
-        Timeout {
-            sleep: self.sleep(limit),
-            future: f.into_future(),
-        }
+        Timeout::new(self, When::After(limit), f)
     }
 
     /// Gives `f` until `deadline` to finish. It works on any async runtime.
@@ -56,55 +54,51 @@ impl Handle {
         deadline: Instant,
         f: Fut,
     ) -> Timeout<Fut::IntoFuture> {
-        Timeout {
-            sleep: self.sleep_until(deadline),
-            future: f.into_future(),
-        }
+        Timeout::new(self, When::At(deadline), f)
     }
 }
 
 pin_project_lite::pin_project! {
     /// A future with a time limit, from [`Handle::timeout`] or [`Handle::timeout_at`].
     ///
-    /// The inner future is polled first, so one that is ready wins even after the deadline.
+    /// The inner future is polled first, so one that is ready wins even after the deadline. It
+    /// treats tokio's cooperative budget as a [`time::Timeout`] does.
     #[must_use = "futures do nothing unless they are polled"]
     pub struct Timeout<Fut> {
         #[pin]
-        future: Fut,
-        sleep: Sleep,
+        inner: time::Timeout<Fut>,
     }
 }
 
 impl<Fut> Timeout<Fut> {
+    #[inline]
+    fn new(handle: &Handle, when: When, f: impl IntoFuture<IntoFuture = Fut>) -> Self {
+        let inner = time::Timeout::new(time::Sleep::new(Source::of(handle), when), f);
+        Self { inner }
+    }
+
     /// When it gives up.
     pub fn deadline(&self) -> Instant {
-        self.sleep.deadline()
+        self.inner.deadline()
     }
 
     /// Takes the limit off, and gives the future back.
     pub fn into_inner(self) -> Fut {
-        self.future
+        self.inner.into_inner()
     }
 }
 
 impl<Fut: Future> Future for Timeout<Fut> {
     type Output = Result<Fut::Output, TimeoutError>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
-        if let Poll::Ready(output) = this.future.poll(cx) {
-            return Poll::Ready(Ok(output));
-        }
-        let slept = Pin::new(this.sleep).poll(cx);
-        slept
-            .map(|slept| Err(slept.map_or_else(TimeoutError::Rejected, |()| TimeoutError::Elapsed)))
+        self.project().inner.poll_with(cx, OnShutdown::Fail)
     }
 }
 
 impl<Fut> fmt::Debug for Timeout<Fut> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Timeout")
-            .field("deadline", &self.deadline())
-            .finish_non_exhaustive()
+        self.inner.fmt(f)
     }
 }

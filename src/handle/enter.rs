@@ -1,4 +1,4 @@
-//! The handle that a thread has entered.
+//! What a thread has entered: a handle, or tokio's clock.
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
@@ -23,10 +23,47 @@ fn with_stack<R>(f: impl FnOnce(&mut Stack) -> R) -> R {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct GuardId(u64);
 
+/// What a guard stands for.
+pub(crate) enum Entered {
+    Handle(Handle),
+    #[cfg(feature = "tokio")]
+    TokioClock,
+}
+
+impl Entered {
+    pub(crate) fn enter(self) -> EnterGuard {
+        EnterGuard {
+            id: with_stack(|stack| stack.push(self)),
+            not_send: PhantomData,
+        }
+    }
+
+    /// Shows `f` what this thread has entered last. `f` must run none of a user's code, which could
+    /// enter something else while the stack is borrowed.
+    #[inline]
+    pub(crate) fn with<R>(f: impl FnOnce(Option<&Self>) -> R) -> R {
+        ENTERED.with(|stack| {
+            f(stack
+                .borrow()
+                .innermost
+                .as_ref()
+                .map(|entry| &entry.entered))
+        })
+    }
+
+    #[inline]
+    pub(crate) fn handle(&self) -> Option<&Handle> {
+        match self {
+            Self::Handle(handle) => Some(handle),
+            #[cfg(feature = "tokio")]
+            Self::TokioClock => None,
+        }
+    }
+}
+
 struct Entry {
     guard: GuardId,
-    /// `None` while `with_entered` has it.
-    handle: Option<Handle>,
+    entered: Entered,
 }
 
 struct Stack {
@@ -43,11 +80,11 @@ impl Stack {
         guards_made: 0,
     };
 
-    fn push(&mut self, handle: Handle) -> GuardId {
+    fn push(&mut self, entered: Entered) -> GuardId {
         self.guards_made += 1;
-        let (guard, handle) = (GuardId(self.guards_made), Some(handle));
+        let guard = GuardId(self.guards_made);
         self.outer
-            .extend(self.innermost.replace(Entry { guard, handle }));
+            .extend(self.innermost.replace(Entry { guard, entered }));
         guard
     }
 
@@ -61,22 +98,6 @@ impl Stack {
         }
         removed
     }
-
-    #[inline]
-    fn take_innermost(&mut self) -> Option<(GuardId, Handle)> {
-        let entry = self.innermost.as_mut()?;
-        Some((entry.guard, entry.handle.take()?))
-    }
-
-    /// Returns the handle if its guard is gone.
-    #[inline]
-    fn put_back(&mut self, guard: GuardId, handle: Handle) -> Option<Handle> {
-        let mut entries = self.innermost.iter_mut().chain(&mut self.outer);
-        match entries.find(|entry| entry.guard == guard) {
-            Some(entry) => entry.handle.replace(handle),
-            None => Some(handle),
-        }
-    }
 }
 
 impl Handle {
@@ -84,9 +105,10 @@ impl Handle {
     /// this thread, until the guard is dropped.
     ///
     /// It nests: of the guards that exist, the one that was made last counts. A timer keeps the
-    /// scheduler that it was made with, wherever it is polled.
+    /// scheduler that it was made with, wherever it is polled: see [the rules](crate::time#clocks).
     ///
-    /// Do not hold the guard across an `.await`, where it would apply to the thread's other tasks.
+    /// Across an `.await` the guard applies to the thread's other tasks too. So hold it there only in
+    /// a test that runs on one thread.
     ///
     /// # Examples
     ///
@@ -103,28 +125,12 @@ impl Handle {
     /// assert!(sleep.is_elapsed());
     /// ```
     pub fn enter(&self) -> EnterGuard {
-        EnterGuard {
-            id: with_stack(|stack| stack.push(self.clone())),
-            not_send: PhantomData,
-        }
-    }
-
-    /// Calls `f` with the handle that this thread has entered, if there is one.
-    ///
-    /// The handle is moved out for the call. A clone would write to a count that all threads share,
-    /// and a borrow would fail if `f` ran a user's code that enters another.
-    #[inline]
-    pub(crate) fn with_entered<R>(f: impl FnOnce(Option<&Handle>) -> R) -> R {
-        let taken = with_stack(Stack::take_innermost);
-        let output = f(taken.as_ref().map(|(_, handle)| handle));
-        if let Some((guard, handle)) = taken {
-            with_stack(|stack| stack.put_back(guard, handle));
-        }
-        output
+        Entered::Handle(self.clone()).enter()
     }
 }
 
-/// Keeps a handle entered on this thread, from [`Handle::enter`].
+/// Keeps a handle entered on this thread, from [`Handle::enter`], or tokio's clock, from
+/// `time::enter_tokio_clock`.
 ///
 /// Guards may be dropped in any order. One that is leaked leaks its handle, which stays entered.
 ///

@@ -13,6 +13,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 pub use self::enter::EnterGuard;
+pub(crate) use self::enter::Entered;
 pub use self::group::{Group, Terminated};
 pub use self::reserve::{Permit, Reserve};
 pub use self::task_handle::{CancelGuard, TaskControl, TaskHandle};

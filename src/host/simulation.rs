@@ -219,7 +219,11 @@ impl Simulation {
     #[track_caller]
     pub fn block_on<Fut: IntoFuture>(&mut self, f: Fut) -> Fut::Output {
         let _entered = self.enter();
-        let mut future = pin!(f.into_future());
+        let future = f.into_future();
+        // Inside a tokio task nothing would renew the budget, and tokio's channels would stay pending.
+        #[cfg(feature = "tokio")]
+        let future = tokio::task::coop::unconstrained(future);
+        let mut future = pin!(future);
         let woken = Arc::new(Woken::default());
         let waker = Waker::from(woken.clone());
         loop {

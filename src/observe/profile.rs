@@ -48,6 +48,8 @@ pub(crate) struct Profile<O: Owner> {
     pub(crate) label: Label,
     pub(crate) max_lateness: Option<Duration>,
     pub(crate) group: Option<Arc<Scope<O>>>,
+    /// Only for async timers that go on keeping virtual time after their scope has shut down.
+    pub(crate) outlives_shutdown: bool,
 }
 
 impl<O: Owner> Profile<O> {
@@ -55,11 +57,15 @@ impl<O: Owner> Profile<O> {
         label: Label::PLAIN,
         max_lateness: None,
         group: None,
+        outlives_shutdown: false,
     };
 
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {
-        self.label == Label::PLAIN && self.max_lateness.is_none() && self.group.is_none()
+        self.label == Label::PLAIN
+            && !self.outlives_shutdown
+            && self.max_lateness.is_none()
+            && self.group.is_none()
     }
 }
 

@@ -1,14 +1,13 @@
-//! Ticks at a fixed rate that cannot fail.
+//! Ticks on a timetable.
 
 use std::fmt;
 use std::future::poll_fn;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use super::{pending_if_rejected, with_current};
-use crate::clock::When;
-use crate::future;
-use crate::repeat::{MissedRuns, Repeat};
+use super::{OnShutdown, Sleep, Source};
+use crate::error::RejectReason;
+use crate::repeat::{MissedRuns, Plan, Random, Repeat, Run};
 
 /// Ticks at once, and then each `period`.
 ///
@@ -30,7 +29,7 @@ use crate::repeat::{MissedRuns, Repeat};
 /// ```
 #[track_caller]
 pub fn interval(period: Duration) -> Interval {
-    Interval::new(Repeat::fixed_rate(period).initial_delay(Duration::ZERO))
+    interval_with(Repeat::fixed_rate(period).initial_delay(Duration::ZERO))
 }
 
 /// Ticks at `first`, and then each `period`.
@@ -52,20 +51,62 @@ pub fn interval(period: Duration) -> Interval {
 /// ```
 #[track_caller]
 pub fn interval_at(first: Instant, period: Duration) -> Interval {
-    Interval::new(Repeat::fixed_rate(period).starting_at(first))
+    interval_with(Repeat::fixed_rate(period).starting_at(first))
 }
 
-/// Ticks at a fixed rate, from [`interval`] or [`interval_at`].
+/// Ticks on the timetable `repeat`, which can have jitter or a fixed delay.
 ///
-/// It stays pending once its scheduler has shut down. With the `futures-core` feature it is a
-/// `FusedStream` of what [`tick`](Self::tick) gives, which never ends.
-pub struct Interval(future::Interval);
+/// The first tick is one period away, unless `repeat` says otherwise. A fixed delay counts from the
+/// moment that the previous tick was taken.
+///
+/// # Panics
+///
+/// If the period is zero.
+///
+/// # Examples
+///
+/// ```
+/// # use tourbillon::{Repeat, Simulation, time::{self, Duration}};
+/// Simulation::new().block_on(async {
+///     let (start, second) = (time::now(), Duration::from_secs(1));
+///     let mut ticks = time::interval_with(Repeat::fixed_rate(second * 10).jitter(second));
+///     assert!((second * 10..=second * 11).contains(&(ticks.tick().await - start)));
+/// });
+/// ```
+#[track_caller]
+pub fn interval_with(repeat: Repeat) -> Interval {
+    assert!(!repeat.has_zero_period(), "an interval's period is zero");
+    Interval::new(Source::for_new_timer(), repeat)
+}
+
+fn plan(source: &Source, repeat: Repeat) -> Plan {
+    let random = match repeat.has_jitter() {
+        true => source.shard_ref().engine.random(),
+        false => Random::default(),
+    };
+    Plan::new(repeat, source.origin(), source.now(), random)
+}
+
+/// Ticks on a timetable, from [`interval`], [`interval_at`] or [`interval_with`].
+///
+/// With the `futures-core` feature it is a `FusedStream` of what [`tick`](Self::tick) gives, which
+/// never ends.
+pub struct Interval {
+    sleep: Sleep,
+    plan: Plan,
+    repeat: Repeat,
+}
 
 impl Interval {
-    #[track_caller]
-    fn new(repeat: Repeat) -> Self {
-        assert!(!repeat.has_zero_period(), "an interval's period is zero");
-        Self(with_current(|handle| handle.interval(repeat)))
+    pub(crate) fn new(source: Source, repeat: Repeat) -> Self {
+        let plan = plan(&source, repeat);
+        let mut sleep = Sleep::new(source, repeat.first());
+        sleep.aim_at(plan.deadline(), repeat.first());
+        Self {
+            sleep,
+            plan,
+            repeat,
+        }
     }
 
     /// Waits for the next tick, and returns its deadline. Dropping the future loses no tick.
@@ -76,10 +117,31 @@ impl Interval {
     /// Polls for the next tick, as [`tick`](Self::tick) does. It is
     /// [lock-free](crate::Handle#blocking).
     pub fn poll_tick(&mut self, cx: &mut Context<'_>) -> Poll<Instant> {
-        pending_if_rejected(self.0.poll_tick(cx))
+        (self.poll_with(cx, OnShutdown::KeepTime))
+            .map(|tick| tick.expect("only the interval of a handle can fail"))
     }
 
-    /// Puts the next tick one period from now, and counts the later ones from there.
+    pub(crate) fn poll_with(
+        &mut self,
+        cx: &mut Context<'_>,
+        on_shutdown: OnShutdown,
+    ) -> Poll<Result<Instant, RejectReason>> {
+        self.join_simulation();
+        ready!(match self.repeat.has_zero_period() {
+            true => self.sleep.poll_end(cx, Err(RejectReason::ZeroPeriod)),
+            false => self.sleep.poll_with(cx, on_shutdown),
+        })?;
+        let tick = self.sleep.deadline();
+        // If a reset has moved the sleep from the plan's deadline, the plan starts a new grid there.
+        let run = Run {
+            deadline: self.sleep.due_at(),
+            started: self.sleep.source().now(),
+        };
+        (self.sleep).reset_to(self.plan.advance(run, run.started, None));
+        Poll::Ready(Ok(tick))
+    }
+
+    /// Puts the next tick one period from now, plus any jitter, and counts the later ones from there.
     ///
     /// # Examples
     ///
@@ -95,7 +157,33 @@ impl Interval {
     /// });
     /// ```
     pub fn reset(&mut self) {
-        self.0.restart(When::After(self.period()));
+        self.join_simulation();
+        self.repeat = self.repeat.initial_delay(self.period());
+        self.plan_anew();
+    }
+
+    /// Puts the next tick `delay` from now, and counts the later ones from there.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use tourbillon::{Simulation, time::{self, Duration}};
+    /// Simulation::new().block_on(async {
+    ///     let (start, second) = (time::now(), Duration::from_secs(1));
+    ///     let mut ticks = time::interval(second * 10);
+    ///     ticks.reset_after(second * 3);
+    ///     assert_eq!(ticks.tick().await, start + second * 3);
+    ///     assert_eq!(ticks.tick().await, start + second * 13);
+    /// });
+    /// ```
+    pub fn reset_after(&mut self, delay: Duration) {
+        self.join_simulation();
+        self.sleep.reset_after(delay);
+    }
+
+    /// Makes the next tick due now, and counts the later ones from there.
+    pub fn reset_immediately(&mut self) {
+        self.reset_after(Duration::ZERO);
     }
 
     /// Puts the next tick at `next`, and counts the later ones from there.
@@ -113,12 +201,13 @@ impl Interval {
     /// });
     /// ```
     pub fn reset_at(&mut self, next: Instant) {
-        self.0.restart(When::At(next));
+        self.join_simulation();
+        self.sleep.reset(next);
     }
 
     /// The time between two ticks.
     pub fn period(&self) -> Duration {
-        self.0.period()
+        self.repeat.period()
     }
 
     /// Sets what becomes of ticks that were not taken in time. The default is
@@ -139,7 +228,23 @@ impl Interval {
     /// });
     /// ```
     pub fn set_missed_runs(&mut self, policy: MissedRuns) {
-        self.0.set_missed_runs(policy);
+        (self.repeat, self.plan.missed) = (self.repeat.missed_runs(policy), policy);
+    }
+
+    /// Follows the sleep to a simulation's clock, and takes the jitter from the simulation's seed.
+    fn join_simulation(&mut self) {
+        let was_reset = self.sleep.due_at() != self.plan.deadline();
+        if self.sleep.join_simulation() {
+            match was_reset {
+                true => self.plan = plan(self.sleep.source(), self.repeat),
+                false => self.plan_anew(),
+            }
+        }
+    }
+
+    fn plan_anew(&mut self) {
+        self.plan = plan(self.sleep.source(), self.repeat);
+        self.sleep.aim_at(self.plan.deadline(), self.repeat.first());
     }
 }
 
@@ -164,6 +269,9 @@ impl futures_core::FusedStream for Interval {
 
 impl fmt::Debug for Interval {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        f.debug_struct("Interval")
+            .field("period", &self.period())
+            .field("next", &self.sleep.deadline())
+            .finish()
     }
 }

@@ -1,20 +1,35 @@
 //! Async timers that need no set-up and work on any executor, in the shapes of `tokio::time`.
 //!
-//! A timer belongs to the scheduler that its thread has [entered](Handle::enter) when it is made.
-//! Otherwise it belongs to the process's timer: one thread, which starts at its first use, never
-//! shuts down, and does not keep the process from exiting.
+//! A timer ends at its deadline and never early, whatever becomes of its scheduler. Code that wants to
+//! hear of a shutdown uses [`Handle::sleep`] and its kin, which then give an error.
 //!
-//! A [`Simulation`](crate::Simulation) is entered while it runs a task or polls in `block_on`, so
-//! the same code is tested on virtual time. Make the timers *inside* the future that it is given. A
-//! task that [`CallerRuns`](crate::WhenFull::CallerRuns) sees what its caller has entered.
+//! # Clocks
 //!
-//! These timers never end early. If their scheduler shuts down they stay pending, whereas
-//! [`Handle::sleep`] and its kin give an error.
+//! 1. A timer that is made while a handle is [entered](Handle::enter) has that handle's clock, wherever
+//!    it is polled. A [`Simulation`](crate::Simulation) is entered while it runs a task or polls in
+//!    `block_on`. A task that [`CallerRuns`](crate::WhenFull::CallerRuns) sees what its caller entered.
+//! 2. Any other has the real clock and the process's timer: one thread, which starts at its first use,
+//!    never shuts down, and does not keep the process from exiting. Under the guard of
+//!    `enter_tokio_clock`, from the feature `tokio`, it follows tokio's clock instead.
+//! 3. But if such a timer was made from a delay, and is first polled while a simulation is entered, it
+//!    becomes the simulation's, and its delay counts from then. Any other that is polled there panics.
+//! 4. A [`DelayQueue`](crate::DelayQueue) that was made with no handle entered takes its clock at its
+//!    first insertion, by the first two rules.
+//! 5. Once its scheduler or group has shut down, a timer keeps time on the process's timer, or on its
+//!    simulation for as long as that is advanced. It holds up no termination.
+//!
+//! # Yielding
+//!
+//! No loop on timers starves its executor. After at most 128 sleeps, ticks or entries of a queue have
+//! been ready on one thread, the next wakes its task and is pending, although it is due. That never
+//! makes a [`Timeout`] around it elapse, unless the timeout was due first.
 //!
 //! # Panics
 //!
 //! If the system refuses the process's timer its thread, the call that needed it panics, as
 //! [`std::thread::spawn`] does. The next call tries again.
+//!
+//! A poll panics by the third rule of [clocks](#clocks).
 //!
 //! # Examples
 //!
@@ -37,19 +52,27 @@
 mod hyper;
 mod interval;
 mod sleep;
+mod source;
+mod streak;
 mod timeout;
+#[cfg(feature = "tokio")]
+mod tokio;
 
 use std::sync::OnceLock;
-use std::task::Poll;
+pub use std::time::Duration;
 use std::time::Instant;
 
 #[cfg(feature = "hyper")]
 pub use self::hyper::HyperTimer;
-pub use self::interval::{Interval, interval, interval_at};
+pub use self::interval::{Interval, interval, interval_at, interval_with};
+pub(crate) use self::sleep::OnShutdown;
 pub use self::sleep::{Sleep, sleep, sleep_until};
+pub(crate) use self::source::Source;
+pub(crate) use self::streak::Turn;
 pub use self::timeout::{Elapsed, Timeout, timeout, timeout_at};
-use crate::error::RejectReason;
-use crate::handle::Handle;
+#[cfg(feature = "tokio")]
+pub use self::tokio::enter_tokio_clock;
+use crate::handle::{Entered, Handle};
 use crate::host::Scheduler;
 use crate::util::sync;
 
@@ -65,31 +88,39 @@ use crate::util::sync;
 /// assert_eq!(sim.block_on(async { time::now() }), sim.now());
 /// ```
 pub fn now() -> Instant {
-    Handle::with_entered(|entered| entered.map_or_else(sync::now, Handle::now))
+    Entered::with(|entered| match entered {
+        Some(Entered::Handle(handle)) => handle.now(),
+        #[cfg(feature = "tokio")]
+        Some(Entered::TokioClock) => ::tokio::time::Instant::now().into_std(),
+        None => sync::now(),
+    })
+}
+
+/// The time from `since` to [`now`], or zero if `since` is later.
+///
+/// [`Instant::elapsed`] reads the real clock, even in a simulation.
+///
+/// # Examples
+///
+/// ```
+/// # use tourbillon::{Simulation, time::{self, Duration}};
+/// Simulation::new().block_on(async {
+///     let (start, hour) = (time::now(), Duration::from_secs(3600));
+///     time::sleep(hour).await;
+///     assert_eq!(time::elapsed(start), hour);
+/// });
+/// ```
+pub fn elapsed(since: Instant) -> Duration {
+    now().saturating_duration_since(since)
 }
 
 /// The process's timer. It is never given a task, so its worker never starts.
 #[inline]
-pub(crate) fn process_timer() -> &'static Handle {
+fn process_timer() -> &'static Handle {
     static TIMER: OnceLock<Scheduler> = OnceLock::new();
     let timer: &Scheduler = TIMER.get_or_init(|| {
         let builder = Scheduler::builder().workers(1).lazy_start(true);
         builder.build().expect("cannot start the process's timer")
     });
     timer
-}
-
-/// Calls `make` with the handle that a timer made here belongs to.
-#[inline]
-fn with_current<R>(make: impl FnOnce(&Handle) -> R) -> R {
-    Handle::with_entered(|entered| make(entered.unwrap_or_else(|| process_timer())))
-}
-
-/// A scheduler that has shut down wakes nobody again, so this waits for ever.
-#[inline]
-fn pending_if_rejected<T>(poll: Poll<Result<T, RejectReason>>) -> Poll<T> {
-    match poll {
-        Poll::Ready(Ok(output)) => Poll::Ready(output),
-        Poll::Ready(Err(_)) | Poll::Pending => Poll::Pending,
-    }
 }

@@ -115,11 +115,14 @@ fn a_large_queue_wakes_its_task_once_a_millisecond_in_real_time() {
 }
 
 #[test]
-fn a_shutdown_neither_expires_a_value_nor_makes_the_task_spin() {
-    let (sim, mut queue) = simulated();
+fn after_a_shutdown_a_value_still_expires_at_its_deadline() {
+    let (mut sim, mut queue) = simulated();
     queue.insert((), HOUR);
     sim.shutdown();
-    assert_eq!(waiting_on(&mut queue).wakes(), 0);
+    let (probe, deadline) = (waiting_on(&mut queue), sim.now() + HOUR);
+    assert_eq!(probe.wakes(), 0);
+    probe.expect_wake_at(&mut sim, deadline);
+    probe.woken_with(&mut pin!(queue.expired()));
 }
 
 #[test]

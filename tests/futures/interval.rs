@@ -208,7 +208,7 @@ fn as_a_stream_it_yields_each_deadline_and_ends_after_an_error() {
 }
 
 #[test]
-fn an_interval_that_is_behind_yields_after_32_ticks_and_loses_none() {
+fn an_interval_that_is_behind_yields_after_128_ticks_and_loses_none() {
     const MISSED: u32 = 200;
     let (mut sim, handle, start) = simulation();
     let mut interval = handle.interval(every_10_ms());
@@ -226,7 +226,7 @@ fn an_interval_that_is_behind_yields_after_32_ticks_and_loses_none() {
         }
         assert_eq!(polled, Poll::Ready(Ok(start + ms(10) * index)));
         in_a_row += 1;
-        assert!(in_a_row <= 32, "it does not yield");
+        assert!(in_a_row <= 128, "it does not yield");
     }
 }
 

@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 use std::sync::mpsc;
 use std::time::Instant;
-use std::{mem, panic, thread};
+use std::{future, mem, panic, thread};
 
-use tourbillon::{Builder, Simulation, time};
+use tourbillon::{Simulation, time};
 
 use crate::support::*;
 
@@ -82,22 +82,28 @@ fn a_timer_keeps_the_scheduler_that_it_was_made_with() {
     Probe::waiting_on(&mut sleep).expect_wake_at(&mut own, sleep.deadline());
 }
 
-/// A thread can hold the last reference to a dead scheduler until it next makes a timer.
 #[test]
 fn a_destructor_that_runs_while_a_timer_is_made_can_enter() {
-    let (sim, log) = (days_ahead(1), Log::pair().0);
-    let reentrant = on_drop({
+    struct Request<T>(T);
+    impl<T> IntoFuture for Request<T> {
+        type Output = ();
+        type IntoFuture = future::Pending<()>;
+        fn into_future(self) -> Self::IntoFuture {
+            drop(self.0);
+            future::pending()
+        }
+    }
+
+    let (mut sim, log) = (days_ahead(1), Log::default());
+    let (_entered, start) = (sim.enter(), sim.now());
+    let request = Request(on_drop({
         let log = log.clone();
         move || log.push(Simulation::new().block_on(async { time::sleep(NOW).is_elapsed() }))
-    });
-    let dying = Builder::new().on_panic(move |_, _| _ = &reentrant);
-    let dying = dying.build_simulation().unwrap();
-    drop(dying.sleep(HOUR));
-    thread::spawn(|| drop(dying)).join().unwrap();
-
-    let _entered = sim.enter();
-    assert_eq!(time::sleep(HOUR).deadline(), sim.now() + HOUR);
-    assert_eq!((log.take(), time::now()), (vec![true], sim.now()));
+    }));
+    assert_eq!(log.count(), 0);
+    let mut timeout = time::timeout(HOUR, request);
+    assert_eq!((log.take(), time::now()), (vec![true], start));
+    Probe::waiting_on(&mut timeout).expect_wake_at(&mut sim, start + HOUR);
 }
 
 #[test]

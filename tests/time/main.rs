@@ -3,10 +3,17 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod budget;
 mod enter;
+mod executors;
 #[cfg(feature = "futures-core")]
 mod fused;
 #[cfg(feature = "hyper")]
 mod http_server;
 mod libraries;
+mod made_outside;
+mod shutdown;
 mod timers;
+#[cfg(feature = "tokio")]
+mod tokio_clock;
+mod yielding;

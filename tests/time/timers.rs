@@ -2,17 +2,16 @@
 
 use std::error::Error;
 use std::fmt::Debug;
-use std::future::{pending, ready};
+use std::future::ready;
 use std::io;
-use std::pin::pin;
-use std::task::Poll;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 
-use tourbillon::{MissedRuns, Simulation, time};
+use tourbillon::{MissedRuns, Repeat, Simulation, time};
 
 use crate::support::*;
 
 const _: () = {
-    const fn shareable<T: Send + Sync + Unpin + Debug>() {}
+    const fn shareable<T: Send + Sync + Unpin + UnwindSafe + RefUnwindSafe + Debug>() {}
     const fn error<T: Error + Send + Sync + Into<io::Error>>() {}
     shareable::<tourbillon::Sleep>();
     shareable::<time::Sleep>();
@@ -47,26 +46,6 @@ fn is_elapsed_goes_by_the_clock() {
     assert!(sleep.is_elapsed());
     sim.stall(NEVER);
     assert!(!endless.is_elapsed());
-}
-
-#[test]
-fn timers_stay_pending_and_quiet_after_a_shutdown() {
-    let mut sim = Simulation::new();
-    let _entered = sim.enter();
-    let (mut filed, mut ticks) = (time::sleep(SECOND), time::interval(SECOND));
-    let probe = Probe::waiting_on(&mut filed);
-    sim.shutdown();
-    let wakes = probe.wakes();
-    sim.advance(HOUR);
-    assert!(probe.poll(&mut filed).is_pending());
-    assert!(probe.poll(&mut time::sleep(SECOND)).is_pending());
-    assert!(probe.poll(&mut pin!(ticks.tick())).is_pending());
-    let mut stuck = time::timeout(SECOND, pending::<()>());
-    assert!(probe.poll(&mut stuck).is_pending());
-    assert_eq!(probe.wakes(), wakes, "a task would spin");
-
-    let mut answered = time::timeout(SECOND, ready(7));
-    assert_eq!(probe.poll(&mut answered), Poll::Ready(Ok(7)));
 }
 
 #[test]
@@ -111,6 +90,76 @@ fn a_reset_interval_counts_from_the_new_tick() {
         assert_eq!(ticks.tick().await, start + secs(54));
         assert_eq!(ticks.tick().await, start + secs(64));
     });
+}
+
+#[test]
+fn an_interval_can_be_reset_by_a_delay_or_to_now() {
+    Simulation::new().block_on(async {
+        let repeat = Repeat::fixed_rate(secs(10));
+        let (start, mut ticks) = (time::now(), time::interval_with(repeat));
+        assert_eq!(ticks.tick().await, start + secs(10));
+        ticks.reset_after(secs(3));
+        assert_eq!(ticks.tick().await, start + secs(13));
+        assert_eq!(ticks.tick().await, start + secs(23));
+        time::sleep(SECOND).await;
+        ticks.reset_immediately();
+        assert_eq!(ticks.tick().await, start + secs(24));
+        assert_eq!(ticks.tick().await, start + secs(34));
+    });
+}
+
+#[test]
+fn a_fixed_delay_counts_from_the_taking_of_a_tick() {
+    Simulation::new().block_on(async {
+        let repeat = Repeat::fixed_delay(secs(10));
+        let (start, mut ticks) = (time::now(), time::interval_with(repeat));
+        time::sleep(secs(14)).await;
+        assert_eq!(ticks.tick().await, start + secs(10));
+        assert_eq!(ticks.tick().await, start + secs(24));
+    });
+}
+
+#[test]
+fn jitter_applies_to_every_tick_but_one_whose_time_was_named() {
+    Simulation::new().block_on(async {
+        let mut ticks = time::interval_with(Repeat::fixed_rate(secs(10)).jitter(SECOND));
+        let is_jittered = |tick, from| tick > from + secs(10) && tick <= from + secs(11);
+        ticks.reset_immediately();
+        let start = time::now();
+        assert_eq!(ticks.tick().await, start);
+        assert!(is_jittered(ticks.tick().await, start));
+        let start = time::now();
+        ticks.reset();
+        assert!(is_jittered(ticks.tick().await, start));
+    });
+}
+
+#[test]
+fn elapsed_is_on_the_entered_clock_and_never_negative() {
+    let mut sim = Simulation::new();
+    let (_entered, start) = (sim.enter(), sim.now());
+    sim.advance(DAY);
+    assert_eq!([start, start + YEAR].map(time::elapsed), [DAY, NOW]);
+}
+
+#[test]
+fn a_timeout_lends_its_future_and_gives_it_back() {
+    Simulation::new().block_on(async {
+        let start = time::now();
+        let mut limited = time::timeout(SECOND, time::sleep(HOUR));
+        limited.get_mut().reset_after(DAY);
+        assert_eq!(limited.get_ref().deadline(), start + DAY);
+        assert_eq!((&mut limited).await, Err(time::Elapsed));
+        limited.into_inner().await;
+        assert_eq!(time::timeout(NOW, ready(7)).await, Ok(7));
+        assert_eq!(time::elapsed(start), DAY);
+    });
+}
+
+#[test]
+#[should_panic = "period is zero"]
+fn a_zero_fixed_delay_panics() {
+    time::interval_with(Repeat::fixed_delay(NOW));
 }
 
 #[test]

@@ -41,6 +41,15 @@ pub(crate) fn now() -> Instant {
     Instant::now()
 }
 
+/// False where a test has put a clock of its own behind [`now`].
+pub(crate) fn is_time_real() -> bool {
+    #[cfg(test)]
+    if crate::util::meter::virtual_now().is_some() {
+        return false;
+    }
+    true
+}
+
 /// Loom's interface to a cell, which tells it where each access begins and ends.
 #[repr(transparent)]
 pub(crate) struct UnsafeCell<T: ?Sized>(std::cell::UnsafeCell<T>);

@@ -28,7 +28,7 @@ pub(crate) use self::local::{LocalKey, thread_local};
 pub(crate) use self::queue::{ArrayQueue, SegQueue};
 pub use self::search::{explore, stop_exploring};
 pub use self::time::advance_clock;
-pub(crate) use self::time::{Parker, now};
+pub(crate) use self::time::{Parker, is_time_real, now};
 
 #[cfg(not(crossbeam_loom))]
 compile_error!("without `--cfg crossbeam_loom` loom cannot see the epochs: run `cargo loom`");

@@ -52,6 +52,10 @@ pub(crate) fn now() -> Instant {
     untracked_now()
 }
 
+pub(crate) fn is_time_real() -> bool {
+    false
+}
+
 fn untracked_now() -> Instant {
     START.with(|start| *start + ELAPSED.get())
 }
