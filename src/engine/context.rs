@@ -60,6 +60,20 @@ thread_local! {
     static INNERMOST: Cell<*const ()> = const { Cell::new(ptr::null()) };
 }
 
+thread_local! {
+    static IS_RESERVED_WORKER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// From now on this thread waits for another only by sleeping, since it may have a real-time policy.
+pub(crate) fn become_reserved_worker() {
+    IS_RESERVED_WORKER.with(|is_reserved| is_reserved.set(true));
+}
+
+#[inline]
+pub(super) fn is_reserved_worker() -> bool {
+    IS_RESERVED_WORKER.with(Cell::get)
+}
+
 #[inline]
 fn with_innermost<R>(f: impl FnOnce(Option<&Frame<'_>>) -> R) -> R {
     // SAFETY: by the access rule the frame is below this call on the stack, so it outlives `f`.

@@ -12,7 +12,7 @@
 use super::context::is_too_deep_for_callbacks;
 use super::{Engine, Entry, RawJoinHandle, RunGuard, Scopes, ShardRef, TaskRef};
 use crate::clock::Nanos;
-use crate::queue::Sweep;
+use crate::queue::{LaneId, Sweep};
 use crate::repeat::{Run, RunContext};
 use crate::scope::{Event, Phase};
 use crate::task::{AfterCancel, AfterMove, Ending, Replace};
@@ -47,7 +47,10 @@ impl Engine {
     /// Drops the entry of a task that this thread has just cancelled, wherever it waits.
     #[inline(always)]
     pub(super) fn drop_entry(&self, task: &TaskRef) -> Notify {
-        let taken = self.timers.remove(task).or_else(|| self.dequeue(task));
+        let taken = self
+            .timers_of(task)
+            .remove(task)
+            .or_else(|| self.dequeue(task));
         taken.map_or(Notify::Nobody, |(_entry, notify)| notify)
     }
 
@@ -57,8 +60,8 @@ impl Engine {
         let ticket = task.ticket()?;
         let entry = task.clone().redeem(ticket).ok()?;
         self.count_queueing(task, Event::Dequeued);
-        let notify = match self.queue.lane_of(ticket).note_dead() {
-            Sweep::Wanted => self.timers.poll_for_chore(),
+        let notify = match self.queue.lane(LaneId::of(ticket)).note_dead() {
+            Sweep::Wanted => self.timers_of(task).poll_for_chore(),
             Sweep::NotNeeded => Notify::Nobody,
         };
         Some((entry, notify))
@@ -129,7 +132,7 @@ impl Engine {
             }
             AfterMove::Earlier(previous) => {
                 // Even a deadline that is due goes through the wheel, because a push can wait.
-                self.put_back(task, self.timers.remove(task));
+                self.put_back(task, self.timers_of(task).remove(task));
                 Some(previous)
             }
             AfterMove::TooLate => return Moved::TooLate,
@@ -149,7 +152,7 @@ impl Engine {
 
     fn put_back(&self, task: &TaskRef, taken: Option<(Entry, Notify)>) {
         if let Some((entry, notify)) = taken {
-            self.notify(notify.or(self.timers.reinsert(entry, task)));
+            self.notify(notify.or(self.timers_of(task).reinsert(entry, task)));
         }
     }
 
@@ -157,8 +160,8 @@ impl Engine {
     pub(super) fn reinsert(&self, entry: Entry) -> Notify {
         let (task, unchanging) = entry.share();
         let notify = match unchanging {
-            Some(deadline) => self.timers.insert_new(entry, &task, deadline),
-            None => self.timers.reinsert(entry, &task),
+            Some(deadline) => self.timers_of(&task).insert_new(entry, &task, deadline),
+            None => self.timers_of(&task).reinsert(entry, &task),
         };
         if self.scopes_of(&task).phase() == Phase::Running {
             return notify;

@@ -1,20 +1,22 @@
 //! Moves due tasks from the wheel to the workers' queue, and from there to whoever runs them.
 //!
-//! Every host does the same two things. It calls [`Engine::poll`] when the next poll is due, and
-//! [`Engine::step`] for each piece of work.
+//! Every host does the same two things. It calls [`Engine::poll`] when a wheel's next poll is
+//! due, and [`Engine::step`] for each piece of work.
 //!
 //! Whoever puts an entry anywhere reads the phase afterwards, and a shutdown stores the phase before
 //! it looks through the wheel and the queue. So one of the two applies the shutdown to the task.
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use super::context::is_reserved_worker;
+use super::shed::expiry_of;
 use super::{Engine, Entry, Item, Lane, Runner, ShardRef, TaskRef, Threads, profile_of};
 use crate::clock::Nanos;
-use crate::queue::{LaneId, Priority, Sweep};
+use crate::queue::{LaneId, Priority, Sweep, Tier};
 use crate::scope::{Event, Phase};
 use crate::util::sync::fence;
 use crate::util::unwind::Payload;
-use crate::wheel::{Locking, Notify, Polled, Poller, Slice};
+use crate::wheel::{Locking, Notify, Polled, Poller, Slice, Timers};
 
 /// How many deferred tasks one poll moves on. It is as many as a large slice releases.
 const DEFERRED_PER_POLL: usize = 256;
@@ -23,7 +25,8 @@ const DEFERRED_PER_POLL: usize = 256;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Wanted {
     Anything,
-    HighOnly,
+    /// The tasks and async timers of [`Tier::Urgent`].
+    Urgent,
     /// Only the async timers that no task stands before.
     LeadingWakers,
     /// Every async timer, even those that are behind a task.
@@ -50,63 +53,92 @@ pub(crate) enum Step {
 }
 
 impl Engine {
-    /// When the wheel has to be polled.
+    /// When a tier's wheel has to be polled.
     #[inline]
-    pub(crate) fn next_poll(&self) -> Nanos {
-        self.timers.next_poll()
+    pub(crate) fn next_poll_of(&self, tier: Tier) -> Nanos {
+        self.timers(tier).map_or(Nanos::NEVER, Timers::next_poll)
     }
 
-    /// A guess at when a poll will be needed after the one at `next`. It may be too late.
-    pub(crate) fn following_poll(&self, next: Nanos) -> Nanos {
-        self.timers.following_poll(next)
+    /// When either wheel has to be polled.
+    #[inline]
+    pub(crate) fn next_poll(&self) -> Nanos {
+        (self.next_poll_of(Tier::Urgent)).min(self.next_poll_of(Tier::Ordinary))
+    }
+
+    /// A guess at when a tier will need a poll after the one at `next`. It may be too late.
+    pub(crate) fn following_poll(&self, tier: Tier, next: Nanos) -> Nanos {
+        (self.timers(tier)).map_or(Nanos::NEVER, |timers| match timers.next_poll() {
+            own if own > next => own,
+            _ => timers.following_poll(next),
+        })
     }
 
     #[inline]
     pub(crate) fn has_work(&self, lane: LaneId) -> bool {
-        !self.queue.lane(lane).is_empty()
+        self.queue.get(lane).is_some_and(|lane| !lane.is_empty())
     }
 
     /// The most urgent first.
-    pub(crate) fn lanes_with_work(&self) -> impl Iterator<Item = LaneId> {
-        (LaneId::ALL.into_iter().rev()).filter(|&lane| self.has_work(lane))
+    #[inline]
+    pub(crate) fn lanes_with_work(&self, tiers: &[Tier]) -> impl Iterator<Item = LaneId> {
+        let is_used =
+            |id| self.settings.threads == Threads::Borrowed || !matches!(id, LaneId::Deferred(_));
+        (tiers.iter())
+            .flat_map(|&tier| tier.lanes().iter().zip(self.queue.tier(tier)))
+            .filter_map(move |(&id, lane)| (is_used(id) && !lane.is_empty()).then_some(id))
+    }
+
+    #[inline]
+    pub(crate) fn has_work_in(&self, tiers: &[Tier]) -> bool {
+        self.lanes_with_work(tiers).next().is_some()
     }
 
     pub(crate) fn has_any_task(&self) -> bool {
-        self.lanes_with_work().any(|lane| lane != LaneId::Wakers)
+        self.lanes_with_work(&Tier::ALL).any(LaneId::needs_worker)
     }
 
-    /// Lends `f` the wheel, and then tells the host if the next poll has become earlier.
+    /// Lends `f` a tier's wheel, and then tells the host if the next poll has become earlier.
     pub(super) fn with_poller<R>(
         &self,
+        tier: Tier,
         locking: Locking,
         now: Nanos,
         f: impl FnOnce(&mut Poller<'_, ShardRef>) -> R,
     ) -> Option<R> {
-        let mut notify = Notify::Nobody;
-        let result = f(&mut self.timers.lock(locking, now, &mut notify)?);
+        let (timers, mut notify) = (self.timers(tier)?, Notify::Nobody);
+        let result = f(&mut timers.lock(locking, now, &mut notify)?);
         // The wheel's new plan knows nothing of the lanes.
-        if self.lane_to_sweep().is_some() {
-            notify = notify.or(self.timers.poll_for_chore());
+        if self.lane_to_sweep(tier).is_some() {
+            notify = notify.or(timers.poll_for_chore());
         }
         self.notify(notify);
         Some(result)
     }
 
-    fn lane_to_sweep(&self) -> Option<&Lane> {
-        (self.queue.lanes()).find(|lane| lane.wants_sweep() == Sweep::Wanted)
+    fn lane_to_sweep(&self, tier: Tier) -> Option<&Lane> {
+        (self.queue.tier(tier).iter()).find(|lane| lane.wants_sweep() == Sweep::Wanted)
     }
 
     /// Moves a slice of what is due at `now` to the workers' queue, and does some chores. It runs none
     /// of a user's code, and leaves it to the caller to [announce](Self::announce_all) the work.
     ///
-    /// Returns `None` if it gave up on the lock.
-    pub(crate) fn poll(&self, now: Nanos, slice: Slice, locking: Locking) -> Option<Polled> {
-        self.lane_to_sweep().inspect(|lane| lane.sweep());
-        self.with_poller(locking, now, |poller| self.release(poller, now, slice))
+    /// Returns `None` if it gave up on the lock, or the tier is not in use.
+    pub(crate) fn poll(
+        &self,
+        tier: Tier,
+        now: Nanos,
+        slice: Slice,
+        locking: Locking,
+    ) -> Option<Polled> {
+        self.lane_to_sweep(tier).inspect(|lane| lane.sweep());
+        self.with_poller(tier, locking, now, |poller| {
+            self.release(tier, poller, now, slice)
+        })
     }
 
     pub(super) fn release(
         &self,
+        tier: Tier,
         poller: &mut Poller<'_, ShardRef>,
         now: Nanos,
         slice: Slice,
@@ -117,36 +149,38 @@ impl Engine {
             let lane = match entry.kind().needs_worker {
                 true if self.undefer(priority, since, now, &mut budget) => LaneId::Tasks(priority),
                 true => return Err(entry),
-                false => LaneId::Wakers,
+                false => LaneId::Wakers(tier),
             };
             self.push(entry, lane, since, now)
         });
-        for priority in Priority::DESCENDING {
+        for &priority in tier.priorities() {
             self.undefer(priority, polled.frontier, now, &mut budget);
         }
         polled
     }
 
     /// For a host without threads.
-    fn is_poll_due(&self, now: Nanos) -> bool {
-        let is_deferred = |priority| self.has_work(LaneId::Deferred(priority));
-        self.next_poll() <= now || Priority::DESCENDING.into_iter().any(is_deferred)
+    fn is_poll_due(&self, tier: Tier, now: Nanos) -> bool {
+        let is_deferred = |&priority: &Priority| self.has_work(LaneId::Deferred(priority));
+        self.next_poll_of(tier) <= now || tier.priorities().iter().any(is_deferred)
     }
 
     /// Polls if that is due, for a host without threads. Returns the [`Polled::frontier`].
-    pub(crate) fn poll_if_due(&self, now: Nanos, slice: Slice) -> Nanos {
-        let polled = (self.is_poll_due(now)).then(|| self.poll(now, slice, Locking::Wait));
-        (polled.flatten()).map_or(now.next(), |polled| polled.frontier)
+    pub(crate) fn poll_if_due(&self, tier: Tier, now: Nanos, slice: Slice) -> Nanos {
+        let poll = || self.poll(tier, now, slice, Locking::Wait);
+        let polled = self.is_poll_due(tier, now).then(poll).flatten();
+        polled.map_or(now.next(), |polled| polled.frontier)
     }
 
     /// Moves all that is due on a virtual clock to the workers' queue, and returns the time.
     pub(crate) fn catch_up(&self) -> Nanos {
         loop {
             let now = self.clock.now();
-            if !self.is_poll_due(now) {
+            let Some(tier) = (Tier::ALL.into_iter()).find(|&tier| self.is_poll_due(tier, now))
+            else {
                 return now;
-            }
-            self.poll(now, Slice::LARGE, Locking::Wait);
+            };
+            self.poll(tier, now, Slice::LARGE, Locking::Wait);
         }
     }
 
@@ -183,7 +217,7 @@ impl Engine {
             if let Some(changed) = entry.and_then(push) {
                 // The poll that this is part of will find it.
                 let task = TaskRef::clone(&changed);
-                let _ = self.timers.reinsert(changed, &task);
+                let _ = self.timers_of(&task).reinsert(changed, &task);
             }
         }
         true
@@ -191,18 +225,21 @@ impl Engine {
 
     /// Repacks and frees in proportion to what has been inserted since the last call.
     pub(crate) fn pay_for_growth(&self) {
-        self.with_poller(Locking::Wait, self.clock.now(), |poller| {
-            poller.pay_for_growth()
-        });
+        for tier in Tier::ALL {
+            let now = self.clock.now();
+            self.with_poller(tier, Locking::Wait, now, |poller| poller.pay_for_growth());
+        }
     }
 
     /// Puts an entry at the end of a lane, or hands it back if its task is not due at `now`.
     #[inline(always)]
     fn push(&self, entry: Entry, lane: LaneId, since: Nanos, now: Nanos) -> Result<(), Entry> {
         self.count_queueing(&entry, Event::Queued);
+        let expiry = expiry_of(&entry);
         let item = Item::new(entry, lane, since, now);
         let item = item.inspect_err(|entry| self.count_queueing(entry, Event::Dequeued))?;
         self.queue.lane(lane).push(item);
+        expiry.inspect(|&expiry| self.plan_to_shed(expiry));
         Ok(())
     }
 
@@ -226,6 +263,9 @@ impl Engine {
     pub(super) fn enqueue(&self, entry: Entry, now: Nanos) {
         let priority = profile_of(&entry).label.priority;
         let lane = match self.settings.threads {
+            Threads::Own if priority != Priority::High && is_reserved_worker() => {
+                return self.enqueue_through_wheel(entry);
+            }
             Threads::Own => LaneId::Tasks(priority),
             Threads::Borrowed => self.lane_in_order(priority, now),
         };
@@ -239,12 +279,20 @@ impl Engine {
         }
     }
 
+    /// A push to a shared lane can spin behind another, which a reserved worker must not.
+    #[cold]
+    fn enqueue_through_wheel(&self, entry: Entry) {
+        let notify = self.reinsert(entry);
+        self.notify(notify.or(self.timers.poll_for_chore()));
+    }
+
     /// A host without threads may have been away while deadlines passed, and those tasks go first. So
     /// this releases a slice of them, and if that is not all, has the new task wait for the rest.
     #[inline(never)]
     fn lane_in_order(&self, priority: Priority, now: Nanos) -> LaneId {
-        let is_behind = self.next_poll() <= now && {
-            let polled = self.poll(now, Slice::LARGE, Locking::GiveUp);
+        let tier = Tier::of(priority);
+        let is_behind = self.next_poll_of(tier) <= now && {
+            let polled = self.poll(tier, now, Slice::LARGE, Locking::GiveUp);
             polled.is_none_or(|polled| polled.frontier <= now)
         };
         match is_behind || self.has_work(LaneId::Deferred(priority)) {
@@ -266,7 +314,7 @@ impl Engine {
 
     /// Tells the host of whatever is queued, after a poll by a thread that is not the host's.
     pub(super) fn announce_all(&self) {
-        self.lanes_with_work().for_each(|lane| self.announce(lane));
+        (self.lanes_with_work(&Tier::ALL)).for_each(|lane| self.announce(lane));
     }
 
     /// Takes the next piece of work, and does it. `before_run` is called before any of a user's code.
@@ -312,12 +360,20 @@ impl Engine {
     /// The lane whose first item is next, or else what the step comes to.
     #[inline]
     fn next_lane(&self, wanted: Wanted) -> Result<LaneId, Step> {
+        let is_urgent_in_use = !self.queue.tier(Tier::Urgent).is_empty();
+        match is_urgent_in_use.then(|| self.next_lane_of(Tier::Urgent, wanted)) {
+            None | Some(Err(Step::Idle)) if wanted != Wanted::Urgent => {
+                self.next_lane_of(Tier::Ordinary, wanted)
+            }
+            urgent => urgent.unwrap_or(Err(Step::Idle)),
+        }
+    }
+
+    #[inline(always)]
+    fn next_lane_of(&self, tier: Tier, wanted: Wanted) -> Result<LaneId, Step> {
         let priorities = match wanted {
             Wanted::AllWakers => &[],
-            Wanted::HighOnly => &Priority::DESCENDING[..1],
-            Wanted::Anything | Wanted::LeadingWakers | Wanted::DueBy(_) => {
-                &Priority::DESCENDING[..]
-            }
+            _ => tier.priorities(),
         };
         let has_work = |lane| match wanted {
             Wanted::DueBy(end) => self.queue.lane(lane).has_any_before(end.next()),
@@ -330,9 +386,10 @@ impl Engine {
         });
         // A host without threads keeps async timers and tasks in the order of time.
         let since = |lane| self.queue.lane(lane).lock().front().map(|item| item.since);
-        let goes_before = |tasks| !is_borrowed || since(LaneId::Wakers) <= since(tasks);
-        if wanted != Wanted::HighOnly && has_work(LaneId::Wakers) && tasks.is_none_or(goes_before) {
-            return Ok(LaneId::Wakers);
+        let wakers = LaneId::Wakers(tier);
+        let goes_before = |tasks| !is_borrowed || since(wakers) <= since(tasks);
+        if has_work(wakers) && tasks.is_none_or(goes_before) {
+            return Ok(wakers);
         }
         match tasks {
             // A loop that another thread is stopping leaves the tasks to be handed back.

@@ -1,8 +1,11 @@
 //! Looks at what waits and what runs. Every walk goes in slices, and holds no lock between them.
 
+use std::time::Duration;
+
 use super::{Engine, Scope, Scopes, TaskRef, Threads, profile_of};
 use crate::clock::Nanos;
 use crate::observe::TaskSnapshot;
+use crate::queue::Tier;
 use crate::scope::{Metrics, Phase};
 use crate::task::TaskId;
 use crate::util::sync::Arc;
@@ -12,12 +15,17 @@ impl Engine {
     pub(crate) fn metrics(&self, scopes: Scopes<'_>) -> Metrics {
         let mut metrics = scopes.innermost().counts.metrics();
         if scopes.group.is_none() {
-            metrics.queued = self.queue.live_tasks();
+            metrics.queued = self.queued();
         }
         if self.phase() != Phase::Terminated {
             metrics.workers = self.host.workers();
         }
         metrics
+    }
+
+    /// How many tasks are due and wait for a worker.
+    pub(super) fn queued(&self) -> usize {
+        self.queue.live_tasks()
     }
 
     /// Whether a task waits for a worker. A lane may also hold dead items, which need none.
@@ -47,6 +55,12 @@ impl Engine {
     /// The scheduler keeps no list, and finds its tasks in the wheel and then in the workers' queue,
     /// which is the way that they go. A task that another call moves back may be missed.
     fn visit_waiting(&self, mut visit: impl FnMut(TaskRef)) {
+        let tiers = (Tier::ALL.into_iter()).filter(|&tier| self.timers(tier).is_some());
+        tiers.for_each(|tier| self.visit_wheel(tier, &mut visit));
+        self.visit_queued(visit);
+    }
+
+    fn visit_wheel(&self, tier: Tier, mut visit: impl FnMut(TaskRef)) {
         // A pool's threads only try the lock, so this one has to keep their deadlines.
         let slice = match self.settings.threads {
             Threads::Own => Slice::WALK,
@@ -55,9 +69,9 @@ impl Engine {
         let (mut walk, mut seen, mut is_over) = (None, Vec::new(), false);
         while !is_over {
             let now = self.clock.now();
-            self.with_poller(Locking::Wait, now, |poller| {
+            self.with_poller(tier, Locking::Wait, now, |poller| {
                 let walk = *walk.get_or_insert_with(|| poller.begin_walk());
-                self.release(poller, now, slice);
+                self.release(tier, poller, now, slice);
                 is_over = poller.collect(walk, &mut seen).is_break();
             });
             if self.settings.threads == Threads::Own {
@@ -65,7 +79,6 @@ impl Engine {
             }
             seen.drain(..).for_each(&mut visit);
         }
-        self.visit_queued(visit);
     }
 
     pub(super) fn visit_queued(&self, mut visit: impl FnMut(TaskRef)) {
@@ -99,18 +112,46 @@ impl Engine {
         tasks
     }
 
-    /// The exact earliest deadline in the wheel. It may sort a slot.
+    /// The exact earliest deadline in the wheels. It may sort a slot.
     pub(crate) fn next_in_wheel(&self) -> Option<Nanos> {
-        self.with_poller(Locking::Wait, self.clock.now(), |poller| {
-            poller.next_deadline()
-        })?
+        let now = self.clock.now();
+        let next =
+            |tier| self.with_poller(tier, Locking::Wait, now, |poller| poller.next_deadline());
+        Tier::ALL.into_iter().filter_map(next).flatten().min()
     }
 
     /// The exact earliest deadline of any task or async timer that waits.
     pub(crate) fn next_deadline(&self) -> Option<Nanos> {
         let in_wheel = self.next_in_wheel().unwrap_or(Nanos::NEVER);
-        let earliest = (self.queue.lanes()).fold(in_wheel, |limit, lane| lane.earliest(limit));
-        (!earliest.is_never()).then_some(earliest)
+        Some(self.earliest_queued(in_wheel)).filter(|earliest| !earliest.is_never())
+    }
+
+    /// The earliest deadline in the workers' queue, if that is before `limit`, and otherwise `limit`.
+    fn earliest_queued(&self, limit: Nanos) -> Nanos {
+        (self.queue.lanes()).fold(limit, |limit, lane| lane.earliest(limit))
+    }
+
+    pub(crate) fn lag(&self) -> Duration {
+        let now = self.clock.now();
+        // The wheels first, since that is the way that tasks go.
+        let in_wheels = match self.settings.threads {
+            _ if self.next_poll() > now => None,
+            Threads::Borrowed => self.next_in_wheel(),
+            Threads::Own => (Tier::ALL.into_iter())
+                .filter_map(|tier| self.unreleased(tier, now))
+                .min(),
+        };
+        now.since(self.earliest_queued(in_wheels.map_or(now, |time| time.min(now))))
+    }
+
+    /// How far behind a pool's wheel is. It polls, in case that no thread has been free to.
+    fn unreleased(&self, tier: Tier, now: Nanos) -> Option<Nanos> {
+        let timers = self
+            .timers(tier)
+            .filter(|timers| timers.next_poll() <= now)?;
+        self.poll(tier, now, Slice::LARGE, Locking::GiveUp);
+        self.announce_all();
+        Some(timers.unreleased())
     }
 
     /// Whether a task that was due before `deadline` may still be waiting for the host. An async

@@ -13,6 +13,7 @@
 //! |---|---|
 //! | `submit` | Counts a task in, and sends it on its way |
 //! | `room` | What happens when there is no capacity |
+//! | `shed` | Ends the tasks that are too late ever to start |
 //! | `control` | Cancels and moves |
 //! | `dispatch` | One `poll` and one `step`, for all hosts |
 //! | `run` | Runs a task, and rearms or ends it |
@@ -26,34 +27,37 @@ mod dispatch;
 mod inspect;
 mod room;
 mod run;
+mod shed;
 mod shutdown;
 mod submit;
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
 pub use self::context::stop_requested;
-pub(crate) use self::context::{Role, enter};
+pub(crate) use self::context::{Role, become_reserved_worker, enter};
 pub(crate) use self::control::Moved;
 pub(crate) use self::dispatch::{Step, Wanted};
 pub(crate) use self::room::Waiting;
 pub use self::room::WhenFull;
 pub(crate) use self::run::{Runner, RunnerKind};
+use self::shed::Expiries;
 pub use self::shutdown::Unstarted;
 pub(crate) use self::submit::SubmitMode;
 use crate::clock::{Clock, Nanos};
 use crate::error::{ConfigError, RejectReason};
 use crate::observe::{self, Hooks, Runs};
-use crate::queue::{self, LaneId, Queue};
+use crate::queue::{self, Access, LaneId, Layout, Queue, Tier};
 use crate::repeat::{Plan, Random, Repeat};
 use crate::scope::{self, Phase, Waitlist};
 use crate::task::{self, Owner, Reserve};
 use crate::util::OutOfMemory;
+use crate::util::once_box::OnceBox;
 use crate::util::shard::ShardCount;
-use crate::util::sync::{Arc, AtomicU64};
+use crate::util::sync::{Arc, AtomicU64, fence};
 use crate::util::trace::Spans;
 use crate::wheel::{Notify, Patience, Timers};
 
@@ -76,7 +80,7 @@ pub(crate) trait Host: Send + Sync {
     /// The next poll has become earlier.
     fn wake(&self, _engine: &Engine) {}
 
-    /// The next look for stalls has become earlier.
+    /// The next look for stalls, or for tasks to shed, has become earlier.
     fn wake_timer_thread(&self) {}
 
     /// A task is about to be accepted.
@@ -118,6 +122,7 @@ pub(crate) struct Settings {
     pub(crate) run_delayed_after_shutdown: bool,
     pub(crate) run_periodic_after_shutdown: bool,
     pub(crate) patience: Patience,
+    pub(crate) urgent_access: Access,
     pub(crate) stall_after: Option<Duration>,
     pub(crate) spans: Spans,
     pub(crate) jitter_seed: u64,
@@ -128,6 +133,9 @@ pub(crate) struct Engine {
     host: Box<dyn Host>,
     queue: Queue<ShardRef>,
     timers: Timers<ShardRef>,
+    /// The wheel of [`Tier::Urgent`]. It is made before the first `High` handle is.
+    urgent_timers: OnceBox<Timers<ShardRef>>,
+    expiries: Expiries,
     settings: Settings,
     root: Scope,
     waitlist: Waitlist<ShardRef>,
@@ -157,7 +165,13 @@ impl Engine {
         Ok(Self {
             reserve: reserve.transpose()?,
             timers: Timers::new(shards, preallocate, settings.patience, clock.now())?,
-            queue: Queue::new(preallocate, deferred)?,
+            urgent_timers: OnceBox::default(),
+            expiries: Expiries::new(),
+            queue: Queue::new(Layout {
+                preallocate,
+                deferred,
+                urgent: settings.urgent_access,
+            })?,
             clock,
             host,
             settings,
@@ -167,6 +181,53 @@ impl Engine {
             hooks,
             random_streams: CachePadded::default(),
         })
+    }
+
+    /// Gets ready for the tasks of a new handle.
+    pub(crate) fn prepare_for(&self, profile: &Profile) {
+        let tier = Tier::of(profile.label.priority);
+        if tier == Tier::Ordinary && profile.max_lateness.is_none() {
+            return;
+        }
+        if tier == Tier::Urgent {
+            let Settings {
+                shards,
+                preallocate,
+                ..
+            } = self.settings;
+            let wheel = || Timers::new(shards, preallocate, Patience::default(), self.clock.now());
+            (self.queue.add_urgent_lanes())
+                .and_then(|()| self.urgent_timers.get_or_try_init(|| wheel().map(Box::new)))
+                .unwrap_or_else(|_| panic!("no memory to preallocate {preallocate} High tasks"));
+        }
+        if let Some(limit) = profile.max_lateness {
+            // The other half is left for waking a worker.
+            self.timers_for(profile).limit_patience(limit / 2);
+            self.expiries.note_limit(limit);
+        }
+        // With a shutdown's fence, since an insertion may have none: the shutdown finds the new wheel,
+        // or the inserter finds the phase. See also `Timers::limit_patience`.
+        fence(SeqCst);
+    }
+
+    /// The wheel of a tier, once that is in use.
+    #[inline]
+    fn timers(&self, tier: Tier) -> Option<&Timers<ShardRef>> {
+        match tier {
+            Tier::Urgent => self.urgent_timers.get(),
+            Tier::Ordinary => Some(&self.timers),
+        }
+    }
+
+    #[inline]
+    fn timers_for(&self, profile: &Profile) -> &Timers<ShardRef> {
+        let timers = self.timers(Tier::of(profile.label.priority));
+        timers.expect("a handle's wheel is made before it")
+    }
+
+    #[inline]
+    fn timers_of(&self, task: &TaskRef) -> &Timers<ShardRef> {
+        self.timers_for(profile_of(task))
     }
 
     #[inline]
@@ -251,6 +312,11 @@ impl Owner for ShardRef {
     #[inline]
     fn reserve(&self) -> Option<&Reserve> {
         self.engine.reserve.as_ref()
+    }
+
+    #[inline]
+    fn max_lateness(&self) -> Option<Duration> {
+        self.profile.max_lateness
     }
 }
 

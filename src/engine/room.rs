@@ -34,17 +34,29 @@ pub enum WhenFull {
 }
 
 impl ShardRef {
-    /// Applies the scheduler's policy, if it was the scheduler that had no room.
+    /// Sheds what is too late, and then applies the policy if it is the scheduler that has no room.
     #[cold]
     pub(super) fn enter_when_refused(
         &self,
-        (why, refuser): Refused<'_, Self>,
+        refused: Refused<'_, Self>,
         mode: SubmitMode,
     ) -> Result<Admission, RejectReason> {
-        let (engine, why) = (&*self.engine, self.after_refusal(why));
-        if why != RejectReason::Full || refuser.id != engine.root.id || is_too_deep_for_policies() {
-            return Err(why);
+        let engine = &*self.engine;
+        let settle = |(why, refuser): Refused<'_, Self>| (self.after_refusal(why), refuser.id);
+        let mut entered = Err(settle(refused));
+        if is_too_deep_for_policies() {
+            return entered.map(Admission::Charged).map_err(|(why, _)| why);
         }
+        engine.shed_until(|| {
+            if matches!(entered, Err((RejectReason::Full, _))) {
+                entered = self.scopes().enter().map_err(settle);
+            }
+            !matches!(entered, Err((RejectReason::Full, _)))
+        });
+        let why = match entered {
+            Err((RejectReason::Full, refuser)) if refuser == engine.root.id => RejectReason::Full,
+            _ => return entered.map(Admission::Charged).map_err(|(why, _)| why),
+        };
         match engine.settings.when_full {
             WhenFull::CallerRuns if mode == SubmitMode::Immediate => {
                 let entered = self.enter_uncharged(Admission::RunOnCaller);
@@ -138,6 +150,9 @@ impl Waiting {
             engine.wake_all(served);
             number
         });
+        if !is_too_deep_for_policies() {
+            engine.shed_until(|| !engine.waitlist.is_waiting(number));
+        }
         let outcome = match engine.waitlist.poll(number, waker.clone()) {
             Status::Waiting(_replaced) => return Poll::Pending,
             Status::Granted(shard) if !scopes.is_shutdown() => Ok(shard),

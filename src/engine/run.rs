@@ -2,9 +2,11 @@
 
 use std::mem;
 
+use super::context::is_reserved_worker;
 use super::{Engine, Entry, Profile, Role, RunGuard, Scopes, Step, TaskRef, enter, profile_of};
 use crate::clock::Nanos;
 use crate::observe::{Recorder, Task, TaskInfo};
+use crate::queue::{Access, Priority};
 use crate::repeat::{Plan, Run, RunContext, Shed};
 use crate::scope::{Event, Phase};
 use crate::task::{AfterStart, Ending, Stop, TaskStatus};
@@ -14,8 +16,8 @@ use crate::wheel::Notify;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum RunnerKind {
-    /// One of a pool's threads. If it makes the next poll earlier, it tells the host only before it
-    /// runs something else. If it goes to sleep instead, it sees to that poll itself.
+    /// One of a pool's threads. If it makes the next poll of a wheel that it watches earlier, it tells
+    /// the host only before it runs something else. If it goes to sleep instead, it sees to that poll itself.
     Worker,
     /// The caller of a `Driver`, or a submitter.
     Caller,
@@ -91,7 +93,8 @@ impl Engine {
             match entry.start(now, limit.map_or(Nanos::ZERO, |limit| now.before(limit))) {
                 AfterStart::Run(guard, deadline) => break (guard, deadline),
                 AfterStart::Expired(guard) => {
-                    self.expire(guard);
+                    self.record_expiry(&entry);
+                    self.clean_up(scopes, guard);
                     return Step::Expired;
                 }
                 AfterStart::NotDue(deadline) => {
@@ -138,10 +141,12 @@ impl Engine {
     }
 
     fn reinsert_by(&self, runner: &mut Runner, entry: Entry) {
+        let is_own_wheel = self.settings.urgent_access == Access::Shared
+            || (profile_of(&entry).label.priority == Priority::High) == is_reserved_worker();
         let notify = self.reinsert(entry);
         match runner.kind {
-            RunnerKind::Worker => runner.unsent = runner.unsent.or(notify),
-            RunnerKind::Caller | RunnerKind::Simulation => self.notify(notify),
+            RunnerKind::Worker if is_own_wheel => runner.unsent = runner.unsent.or(notify),
+            _ => self.notify(notify),
         }
     }
 
@@ -161,11 +166,10 @@ impl Engine {
     }
 
     #[cold]
-    fn expire(&self, guard: RunGuard<'_>) {
-        let scopes = self.scopes_of(guard.task());
+    pub(super) fn record_expiry(&self, task: &TaskRef) {
+        let scopes = self.scopes_of(task);
         scopes.count(Event::Expired);
-        self.record_cancel(scopes, guard.task(), Ending::Expired);
-        self.clean_up(scopes, guard);
+        self.record_cancel(scopes, task, Ending::Expired);
     }
 }
 

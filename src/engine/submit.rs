@@ -165,7 +165,7 @@ impl ShardRef {
 
     #[inline]
     fn insert_new(&self, entry: Entry, task: &TaskRef, deadline: Nanos) {
-        let notify = self.engine.timers.insert_new(entry, task, deadline);
+        let notify = (self.engine.timers_for(&self.profile)).insert_new(entry, task, deadline);
         self.engine.notify(notify);
         self.enrol(task);
     }

@@ -70,6 +70,7 @@ pub struct Handle {
 
 impl Handle {
     pub(crate) fn new(engine: &Arc<Engine>, profile: Profile) -> Self {
+        engine.prepare_for(&profile);
         // A group's tasks share its lock, so more references would only make it larger.
         let shards = profile
             .group
@@ -143,6 +144,29 @@ impl Handle {
     /// ```
     pub fn metrics(&self) -> Metrics {
         self.engine().metrics(self.scopes())
+    }
+
+    /// How long the most overdue task or async timer that still waits has been due, or zero if none is.
+    ///
+    /// It answers "is the scheduler keeping up?", and concerns all of it even on a group's handle. It
+    /// may be off by 1 ms, or by [`coalesce`](crate::Builder::coalesce). It takes locks and amortised
+    /// constant time, but on a `Driver` or a `Simulation` it may sort a slot.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tourbillon::Simulation;
+    /// let mut sim = Simulation::new();
+    /// sim.schedule(Duration::from_secs(1), || ())?;
+    /// sim.stall(Duration::from_secs(3));
+    /// assert_eq!(sim.lag(), Duration::from_secs(2));
+    /// sim.step();
+    /// assert_eq!(sim.lag(), Duration::ZERO);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn lag(&self) -> Duration {
+        self.engine().lag()
     }
 
     /// Lists the tasks and armed [`Timer`]s that are running or waiting: the running ones first,

@@ -16,6 +16,7 @@ use crate::error::{ConfigError, MAX_WORKERS};
 use crate::handle::Handle;
 use crate::observe::{Hook, Hooks, Task, TaskInfo, TaskSnapshot};
 use crate::pool::{Factory, Pool, PoolSettings, ThreadSpec, check_workers};
+use crate::queue::Access;
 use crate::util::shard::ShardCount;
 use crate::util::sync::{Arc, JoinHandle, Mutex};
 use crate::util::trace::Spans;
@@ -75,6 +76,7 @@ impl Builder {
                 run_delayed_after_shutdown: true,
                 run_periodic_after_shutdown: false,
                 patience: Patience::default(),
+                urgent_access: Access::Shared,
                 jitter_seed: 0,
             },
             pool: PoolSettings {
@@ -517,6 +519,9 @@ impl Builder {
         }
         if threads == Threads::Borrowed {
             (settings.patience, settings.stall_after) = (Patience::default(), None);
+        }
+        if threads == Threads::Own && self.pool.reserved_workers > 0 {
+            settings.urgent_access = Access::Exclusive;
         }
         // A simulation keeps one shard and one seed, so that it is the same in every run.
         if clock.is_real() {

@@ -9,7 +9,7 @@ use crate::clock::Nanos;
 use crate::engine::{Engine, Host, Role, Runner, RunnerKind, Step, Wanted, enter};
 use crate::handle::Handle;
 use crate::observe::Hook;
-use crate::queue::LaneId;
+use crate::queue::{LaneId, Tier};
 use crate::util::sync::{Arc, AtomicBool, fence};
 use crate::wheel::{Locking, Slice};
 
@@ -199,13 +199,20 @@ impl Driver {
     /// ```
     pub fn next_wake(&mut self) -> Option<Instant> {
         let engine = self.engine();
-        engine.poll(engine.clock().now(), Slice::CHORES_ONLY, Locking::Wait);
+        for tier in Tier::ALL {
+            engine.poll(
+                tier,
+                engine.clock().now(),
+                Slice::CHORES_ONLY,
+                Locking::Wait,
+            );
+        }
         self.waker.awaits_work.store(true, Relaxed);
         // With the fence in `Engine::announce`: that thread wakes the loop, or this finds its task.
         fence(SeqCst);
         // The plan first: a thread that has put it off has queued what was due.
         let next_poll = engine.next_poll();
-        match engine.lanes_with_work().next().is_some() {
+        match engine.has_work_in(&Tier::ALL) {
             true => engine.clock().wait_limit(Nanos::ZERO),
             false => engine.clock().wait_limit(next_poll),
         }
@@ -229,11 +236,20 @@ impl Driver {
     }
 }
 
-/// Polls the wheel for one small slice if that is due, and then does the one thing that is next.
+/// Polls for one small slice if that is due, and then does the one thing that is next.
 fn step(engine: &Engine, runner: &mut Runner, now: Nanos, wanted: Wanted) -> Step {
-    let frontier = engine.poll_if_due(now, Slice::SMALL);
+    engine.shed_if_due(now, || ());
+    let is_behind = |tier| engine.poll_if_due(tier, now, Slice::SMALL) <= now;
+    if is_behind(Tier::Urgent) {
+        let is_queued = engine.has_work_in(&[Tier::Urgent]);
+        return match is_queued.then(|| engine.step(runner, now, wanted, || ())) {
+            None | Some(Step::Idle) => Step::Again,
+            Some(step) => step,
+        };
+    }
+    let may_have_more = is_behind(Tier::Ordinary);
     match engine.step(runner, now, wanted, || ()) {
-        Step::Idle if frontier <= now => Step::Again,
+        Step::Idle if may_have_more => Step::Again,
         step => step,
     }
 }

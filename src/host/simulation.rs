@@ -264,6 +264,7 @@ impl Simulation {
         };
         enter(engine, Role::Host, || {
             loop {
+                engine.shed_if_due(engine.catch_up(), || ());
                 let now = engine.catch_up();
                 let wanted = match wanted {
                     // All that is queued is due by now, so there is no need to search.

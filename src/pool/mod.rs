@@ -15,6 +15,9 @@
 //!
 //! A thread that goes to sleep publishes when it will wake, fences, and reads the next poll again. The
 //! last of all these fences sees what the other threads wrote, so no poll is left to a sleeper.
+//!
+//! The reserved workers have a watcher of their own, for the wheel of `High` work. While they are all
+//! busy that wheel is covered like the other, and the last to stop being idle sees to it in `cover`.
 
 mod idle;
 mod registry;
@@ -37,7 +40,7 @@ use crate::clock::{AtomicNanos, Nanos};
 use crate::engine::{Engine, Host};
 use crate::error::{ConfigError, RejectReason};
 use crate::observe::Hook;
-use crate::queue::{LaneId, Priority};
+use crate::queue::{LaneId, Tier};
 use crate::util::platform::Inherited;
 use crate::util::sync::{Arc, AtomicUsize, JoinHandle, Mutex, Parker, fence, scaled};
 
@@ -123,37 +126,58 @@ impl Pool {
     /// Finds a thread for the work in a lane. The caller has fenced since that was pushed.
     #[inline]
     fn call_worker(&self, lane: LaneId) {
-        if lane == LaneId::Tasks(Priority::High) && self.reserved.wake_one() == Help::Coming {
+        if lane.tier() == Tier::Urgent && self.reserved.wake_one() == Help::Coming {
             return;
         }
         // The timer thread can wake async timers itself, and start a worker for tasks.
-        if self.idle.wake_one() == Help::None && (lane == LaneId::Wakers || self.is_short()) {
+        if self.idle.wake_one() == Help::None && (!lane.needs_worker() || self.is_short()) {
             self.timer_thread.unpark();
         }
     }
 
-    /// Leaves the queue and the next poll to other threads, because this one is about to be busy.
+    /// Leaves the queue and the next polls to other threads, because this one is about to be busy.
     fn hand_over(&self, engine: &Engine) {
-        self.hand_over_lanes(engine, &LaneId::ALL);
+        self.hand_over_tiers(engine, &Tier::ALL);
     }
 
-    fn hand_over_lanes(&self, engine: &Engine, lanes: &[LaneId]) {
+    /// The same for the lanes of some tiers only.
+    fn hand_over_tiers(&self, engine: &Engine, tiers: &[Tier]) {
         // With the fence in `Engine::announce`, and with itself: see this module and `idle`.
         fence(SeqCst);
-        let with_work = lanes.iter().rev().filter(|&&lane| engine.has_work(lane));
-        with_work.for_each(|&lane| self.call_worker(lane));
+        (engine.lanes_with_work(tiers)).for_each(|lane| self.call_worker(lane));
         self.cover(engine);
     }
 
-    /// Wakes a thread if none would be awake for the next poll. The caller has just fenced.
+    /// When the ordinary workers and the timer thread must poll a tier's wheel. They leave the urgent
+    /// one to an idle reserved worker, which would otherwise wait whenever they are preempted in it.
+    #[inline]
+    fn next_poll_of(&self, engine: &Engine, tier: Tier) -> Nanos {
+        match engine.next_poll_of(tier) {
+            time if tier == Tier::Ordinary || time.is_never() || self.reserved.is_empty() => time,
+            _ => Nanos::NEVER,
+        }
+    }
+
+    #[inline]
+    fn next_poll(&self, engine: &Engine) -> Nanos {
+        let [urgent, ordinary] = Tier::ALL.map(|tier| self.next_poll_of(engine, tier));
+        urgent.min(ordinary)
+    }
+
+    /// Wakes a thread if none would be awake for the next polls. The caller has just fenced.
     fn cover(&self, engine: &Engine) {
-        let next_poll = engine.next_poll();
-        let wake_at = next_poll.before(self.settings.spin);
-        if next_poll.is_never() || self.idle.watch_for(wake_at) == Help::Coming {
+        let spin = self.settings.spin;
+        let urgent = engine.next_poll_of(Tier::Urgent);
+        if !urgent.is_never() && self.reserved.watch_for(urgent.before(spin)) == Help::None {
+            // The sleeper that this wakes parks again as the watcher.
+            let _ = self.reserved.wake_one();
+        }
+        let next_poll = self.next_poll(engine);
+        if next_poll.is_never() || self.idle.watch_for(next_poll.before(spin)) == Help::Coming {
             return;
         }
         match self.alarm.load(Relaxed) {
-            // The sleeper that this wakes parks again as the watcher.
+            // Likewise.
             AWAY => _ = self.idle.wake_one(),
             alarm if alarm > next_poll.after(GRACE) => self.timer_thread.unpark(),
             _ => {}

@@ -1,5 +1,5 @@
 //! The timer thread: it polls the wheel and wakes async timers when no worker does, starts workers on
-//! demand, and reports stalls. See [`super`] for how it shares the deadlines with the workers.
+//! demand, sheds expired tasks and reports stalls. See [`super`] for how it shares the deadlines with the workers.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -7,7 +7,7 @@ use super::spawner::Spawner;
 use super::{AWAKE, AWAY, GRACE, Pool};
 use crate::clock::Nanos;
 use crate::engine::{Engine, Runner, RunnerKind, Step, Wanted};
-use crate::queue::LaneId;
+use crate::queue::{LaneId, Tier};
 use crate::scope::Phase;
 use crate::util::sync::{Arc, fence};
 use crate::wheel::{Locking, Slice};
@@ -20,13 +20,17 @@ struct Plan {
 
 impl Plan {
     fn new(engine: &Engine, pool: &Pool, now: Nanos) -> Self {
-        let next_poll = engine.next_poll();
+        let next_poll = pool.next_poll(engine);
         let poll_at = next_poll.after(GRACE);
         let alarm = match pool.idle.watched() {
             // A parked worker will wake for `next_poll`, so sleep until our estimate of the poll after
             // it. If the estimate is too late, `Pool::cover` unparks us.
             Some(_) if next_poll > now.after(GRACE) => {
-                engine.following_poll(next_poll).after(GRACE)
+                let following = |tier| match pool.next_poll_of(engine, tier).is_never() {
+                    true => Nanos::NEVER,
+                    false => engine.following_poll(tier, next_poll),
+                };
+                (following(Tier::Urgent).min(following(Tier::Ordinary))).after(GRACE)
             }
             // Every worker is busy, so there is none to wait for.
             None if pool.idle.is_empty() => {
@@ -51,15 +55,14 @@ pub(super) fn run(engine: &Arc<Engine>, pool: &Arc<Pool>) {
         let now = engine.clock().now();
         let next_spawn = spawner.meet_demand(engine, pool).unwrap_or(Nanos::NEVER);
         let next_look = engine.report_stalls(now, || pool.go_away(engine));
+        let next_look = next_look.min(engine.shed_if_due(now, || pool.go_away(engine)));
         let mut plan = Plan::new(engine, pool, now);
-        if plan.poll_at <= now {
-            match engine.poll(now, Slice::LARGE, Locking::GiveUp) {
-                Some(_) => pool.hand_over(engine),
-                // If the thread that is polling has been preempted, it may not be back for a while.
-                None => plan.alarm = now.after(GRACE),
-            }
+        if plan.poll_at <= now && Tier::ALL.map(|tier| poll(engine, pool, tier, now)) == [false; 2]
+        {
+            // If the thread that is polling has been preempted, it may not be back for a while.
+            plan.alarm = now.after(GRACE);
         }
-        if engine.has_work(LaneId::Wakers) {
+        if (Tier::ALL.into_iter()).any(|tier| engine.has_work(LaneId::Wakers(tier))) {
             wake_sleeps(engine, pool, &mut runner, now);
         } else if plan.alarm <= now {
             std::hint::spin_loop();
@@ -77,12 +80,22 @@ pub(super) fn run(engine: &Arc<Engine>, pool: &Arc<Pool>) {
     engine.unregister_runner(runner);
 }
 
+/// Polls a wheel if that is due and no other thread is at it, and returns whether it did.
+fn poll(engine: &Engine, pool: &Pool, tier: Tier, now: Nanos) -> bool {
+    let poll = || engine.poll(tier, now, Slice::LARGE, Locking::GiveUp);
+    let polled = (pool.next_poll_of(engine, tier) <= now)
+        .then(poll)
+        .flatten();
+    polled.inspect(|_| pool.hand_over(engine)).is_some()
+}
+
 /// Wakes async timers for a short while, since the thread has other duties.
 fn wake_sleeps(engine: &Engine, pool: &Pool, runner: &mut Runner, mut now: Nanos) {
     let end = now.after(GRACE);
     let mut step = |now| engine.step(runner, now, Wanted::AllWakers, || pool.go_away(engine));
     while now <= end && !matches!(step(now), Step::Idle) {
         now = engine.clock().now();
+        poll(engine, pool, Tier::Urgent, now);
     }
 }
 

@@ -12,11 +12,11 @@ use super::idle::{Idle, ParkKind};
 use super::spec::WorkerGuard;
 use super::{GRACE, Pool};
 use crate::clock::Nanos;
-use crate::engine::{Engine, RunnerKind, Step, Wanted};
-use crate::queue::{LaneId, Priority};
+use crate::engine::{Engine, RunnerKind, Step, Wanted, become_reserved_worker};
+use crate::queue::Tier;
 use crate::scope::Phase;
 use crate::util::sync::{fence, scaled};
-use crate::wheel::{Locking, NAP, Slice};
+use crate::wheel::{Locking, NAP, Polled, Slice};
 
 /// A lone searcher looks this many times before it parks, with so many pauses between. That is a few
 /// microseconds, less than a sleep and a wake-up cost. Looking seldom lets a producer get ahead,
@@ -37,6 +37,15 @@ pub(super) enum Class {
     Reserved,
 }
 
+impl Class {
+    fn tiers(self) -> &'static [Tier] {
+        match self {
+            Self::Ordinary => &Tier::ALL,
+            Self::Reserved => &[Tier::Urgent],
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Activity {
     /// It counts as idle, even in a poll, which is short and runs none of a user's code.
@@ -46,6 +55,15 @@ enum Activity {
     /// It is running a dense batch, which no other worker has been called for.
     Alone,
     Running,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Poll {
+    /// Or another thread is at it.
+    NotDue,
+    Done,
+    /// `High` work that is due is still in its wheel, so nothing lower may start.
+    UrgentIsBehind,
 }
 
 struct Worker<'a> {
@@ -79,8 +97,11 @@ pub(super) fn run(
 ) {
     let (idle, wanted) = match class {
         Class::Ordinary => (&pool.idle, Wanted::Anything),
-        Class::Reserved => (&pool.reserved, Wanted::HighOnly),
+        Class::Reserved => (&pool.reserved, Wanted::Urgent),
     };
+    if class == Class::Reserved {
+        become_reserved_worker();
+    }
     let mut runner = engine.register_runner(RunnerKind::Worker);
     let mut worker = Worker {
         engine,
@@ -101,13 +122,18 @@ pub(super) fn run(
     while !worker.is_unwanted()
         || (engine.phase() < Phase::Stopped && !guard.leave_if(Pool::has_surplus))
     {
-        let (now, has_polled) = worker.poll(runner.now(engine));
+        let mut now = runner.now(engine);
+        let polled = worker.poll(&mut now);
+        let wanted = match polled {
+            Poll::UrgentIsBehind => Wanted::Urgent,
+            Poll::Done | Poll::NotDue => wanted,
+        };
         match engine.step(&mut runner, now, wanted, || worker.before_run(now)) {
             Step::Idle if worker.activity != Activity::Searching => {
                 worker.activity = Activity::Searching;
                 idle.join();
             }
-            Step::Idle if !has_polled && worker.rest(now).is_break() => break,
+            Step::Idle if polled == Poll::NotDue && worker.rest(now).is_break() => break,
             // Async timers go first, so the tasks need their time after those.
             Step::Woke => worker.poll_from = now.after(BETWEEN_POLLS),
             _ => {}
@@ -126,29 +152,59 @@ impl Worker<'_> {
             || (self.class == Class::Ordinary && self.pool.has_surplus())
     }
 
-    /// Polls the wheel if it is time and no other thread is at it. A busy worker does so too, so that
-    /// an urgent task gets into a queue that is never empty. Returns the time, and whether it polled.
+    /// When this worker's class must poll a tier's wheel.
     #[inline]
-    fn poll(&mut self, now: Nanos) -> (Nanos, bool) {
-        let engine = self.engine;
-        let is_free = self.activity == Activity::Searching || self.poll_from <= now;
-        let is_time = self.class == Class::Ordinary && engine.next_poll() <= now && is_free;
-        let polled = is_time.then(|| engine.poll(now, Slice::LARGE, Locking::GiveUp));
-        let Some(polled) = polled.flatten() else {
-            return (now, false);
+    fn next_poll_of(&self, tier: Tier) -> Nanos {
+        match (self.class, tier) {
+            (Class::Ordinary, _) => self.pool.next_poll_of(self.engine, tier),
+            (Class::Reserved, Tier::Urgent) => self.engine.next_poll_of(tier),
+            (Class::Reserved, Tier::Ordinary) => Nanos::NEVER,
+        }
+    }
+
+    fn next_poll(&self) -> Nanos {
+        (self.next_poll_of(Tier::Urgent)).min(self.next_poll_of(Tier::Ordinary))
+    }
+
+    /// Polls the wheels if it is time and no other thread is at it, and then brings `now` up to date.
+    /// A busy worker does so too, so that a task gets into a queue that is never empty.
+    #[inline]
+    fn poll(&mut self, now: &mut Nanos) -> Poll {
+        let is_free = self.activity == Activity::Searching || self.poll_from <= *now;
+        let has_polled =
+            is_free && self.next_poll_of(Tier::Ordinary) <= *now && self.poll_ordinary(now);
+        let before = *now;
+        let is_due = self.next_poll_of(Tier::Urgent) <= before;
+        match is_due.then(|| self.poll_tier(Tier::Urgent, now)).flatten() {
+            Some(polled) if polled.frontier <= before => Poll::UrgentIsBehind,
+            None if !has_polled => Poll::NotDue,
+            Some(_) | None => Poll::Done,
+        }
+    }
+
+    /// Returns whether it got the wheel.
+    fn poll_ordinary(&mut self, now: &mut Nanos) -> bool {
+        let before = *now;
+        let Some(polled) = self.poll_tier(Tier::Ordinary, now) else {
+            return false;
         };
-        let was_behind = mem::replace(&mut self.is_behind, polled.frontier <= now);
+        let was_behind = mem::replace(&mut self.is_behind, polled.frontier <= before);
         match self.activity {
             _ if !polled.is_dense => self.alone_until = Nanos::ZERO,
-            Activity::Searching if !was_behind => self.alone_until = now.after(ALONE),
+            Activity::Searching if !was_behind => self.alone_until = before.after(ALONE),
             _ => {}
         }
+        self.poll_from = now.after(BETWEEN_POLLS);
+        true
+    }
+
+    fn poll_tier(&mut self, tier: Tier, now: &mut Nanos) -> Option<Polled> {
+        let polled = (self.engine).poll(tier, *now, Slice::LARGE, Locking::GiveUp)?;
         if self.activity != Activity::Searching {
             self.activity = Activity::Polled;
         }
-        let now = engine.clock().now();
-        (self.looks, self.poll_from) = (0, now.after(BETWEEN_POLLS));
-        (now, true)
+        (self.looks, *now) = (0, self.engine.clock().now());
+        Some(polled)
     }
 
     #[inline]
@@ -161,12 +217,12 @@ impl Worker<'_> {
         }
         self.expiry = None;
         // If a task blocks, the thread that covers the next poll finds the rest of the batch.
-        if now < self.alone_until && self.engine.next_poll() <= now.after(NAP) {
+        if now < self.alone_until && self.engine.next_poll_of(Tier::Ordinary) <= now.after(NAP) {
             self.activity = Activity::Alone;
-            (self.pool).hand_over_lanes(self.engine, &[LaneId::Tasks(Priority::High)]);
+            self.pool.hand_over_tiers(self.engine, &[Tier::Urgent]);
         } else {
             self.activity = Activity::Running;
-            self.pool.hand_over(self.engine);
+            self.pool.hand_over_tiers(self.engine, self.class.tiers());
         }
     }
 
@@ -176,7 +232,7 @@ impl Worker<'_> {
             spin_loop();
         } else if self.expiry.is_some_and(|expiry| expiry <= now) {
             return ControlFlow::Break(());
-        } else if self.looks > 0 && self.idle.searchers() == 1 {
+        } else if self.class == Class::Ordinary && self.looks > 0 && self.idle.searchers() == 1 {
             self.looks -= 1;
             (0..PAUSES).for_each(|_| spin_loop());
         } else {
@@ -187,38 +243,31 @@ impl Worker<'_> {
     }
 
     fn spins_for_poll(&self, now: Nanos) -> bool {
-        let next_poll = self.engine.next_poll();
+        let next_poll = self.next_poll();
         let spin = next_poll.before(self.pool.settings.spin)..next_poll;
-        self.class == Class::Ordinary && self.parked_as == ParkKind::Watch && spin.contains(&now)
+        self.parked_as == ParkKind::Watch && spin.contains(&now)
     }
 
     fn park(&mut self, now: Nanos) {
         let (engine, pool) = (self.engine, self.pool);
-        let next_poll = engine.next_poll();
-        let watch_until = match self.class {
-            Class::Reserved => Nanos::NEVER,
+        let next_poll = self.next_poll();
+        let watch_until = match next_poll <= now {
             // Another thread is polling.
-            Class::Ordinary if next_poll <= now => now.after(GRACE),
-            Class::Ordinary => next_poll.before(pool.settings.spin),
+            true => now.after(GRACE),
+            false => next_poll.before(pool.settings.spin),
         };
         self.parked_as = self.idle.park(self.index, watch_until);
         // With the fences in `Engine::announce`, before `Pool::cover` and in `Pool::wake_all`: those
         // threads find this worker parked, or it finds what they would have woken it for.
         fence(SeqCst);
-        let (has_work, keep_alive) = match self.class {
-            Class::Ordinary => (
-                engine.lanes_with_work().next().is_some(),
-                pool.settings.keep_alive,
-            ),
-            Class::Reserved => (engine.has_work(LaneId::Tasks(Priority::High)), None),
-        };
+        let keep_alive = (pool.settings.keep_alive).filter(|_| self.class == Class::Ordinary);
         let expiry =
             *(self.expiry).get_or_insert(keep_alive.map_or(Nanos::NEVER, |idle| now.after(idle)));
-        let until = match (self.class, self.parked_as) {
-            _ if has_work || self.is_unwanted() => Nanos::ZERO,
-            (Class::Ordinary, ParkKind::Watch) if engine.next_poll() < next_poll => Nanos::ZERO,
-            (Class::Ordinary, ParkKind::Watch) => watch_until.min(expiry),
-            _ => {
+        let until = match self.parked_as {
+            _ if engine.has_work_in(self.class.tiers()) || self.is_unwanted() => Nanos::ZERO,
+            ParkKind::Watch if self.next_poll() < next_poll => Nanos::ZERO,
+            ParkKind::Watch => watch_until.min(expiry),
+            ParkKind::Sleep => {
                 // Other threads may have left the next poll to this one, while it was searching.
                 pool.cover(engine);
                 expiry

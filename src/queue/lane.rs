@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::mem;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::backlog::{BLOCK, Backlog, BlockId};
+use super::backlog::{BLOCK, Backlog, BlockId, Bounds, UNKNOWN};
 use super::{By, Item};
 use crate::clock::Nanos;
 use crate::task::{Entry, Owner, TaskRef};
@@ -45,8 +45,18 @@ pub(crate) enum Sweep {
     NotNeeded,
 }
 
+/// How threads get at a lane's MPMC queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// With no lock. A pop then spins or yields behind a push that was preempted.
+    Shared,
+    /// Under the lane's lock, so that a thread which has to wait sleeps.
+    Exclusive,
+}
+
 pub(crate) struct Lane<O: Owner> {
     queue: Mpmc<Item<O>>,
+    access: Access,
     head: FairMutex<Head<O>>,
     /// At least the backlog's length, and exactly that while the lock is free.
     backlog_len: AtomicUsize,
@@ -58,7 +68,11 @@ pub(crate) struct Lane<O: Owner> {
 
 impl<O: Owner> Lane<O> {
     /// A lane that holds `preallocate` items without calling the allocator.
-    pub(super) fn new(preallocate: usize, min_dead: usize) -> Result<Self, OutOfMemory> {
+    pub(super) fn new(
+        preallocate: usize,
+        min_dead: usize,
+        access: Access,
+    ) -> Result<Self, OutOfMemory> {
         // `ArrayQueue::new` aborts if there is no memory, so ask for as much first.
         Vec::<(usize, Item<O>)>::new().try_reserve_exact(preallocate)?;
         Ok(Self {
@@ -66,6 +80,7 @@ impl<O: Owner> Lane<O> {
                 0 => Mpmc::List(SegQueue::default()),
                 _ => Mpmc::Ring(ArrayQueue::new(preallocate)),
             },
+            access,
             head: FairMutex::new(Head {
                 backlog: Backlog::with_capacity(preallocate),
                 swept: 0,
@@ -88,7 +103,11 @@ impl<O: Owner> Lane<O> {
 
     #[inline]
     pub(crate) fn push(&self, item: Item<O>) {
-        if let Err(item) = self.try_push(item) {
+        let refused = match self.access {
+            Access::Shared => self.try_push(item).err(),
+            Access::Exclusive => Some(item),
+        };
+        if let Some(item) = refused {
             self.lock().push(item);
         }
     }
@@ -97,7 +116,7 @@ impl<O: Owner> Lane<O> {
     #[inline]
     pub(crate) fn pop(&self) -> Option<Item<O>> {
         match self.backlog_len.load(Relaxed) {
-            0 => either!(&self.queue, pop),
+            0 if self.access == Access::Shared => either!(&self.queue, pop),
             _ => self.lock().pop(),
         }
     }
@@ -183,26 +202,49 @@ impl<O: Owner> Lane<O> {
         }
     }
 
-    /// Shows `take` the ranks in the blocks that may hold one before `limit`, a block at a time, until
-    /// it wants some items. It may lower the limit. Items that are pushed meanwhile may be left out.
-    pub(crate) fn search(
+    /// One step of a search: shows `take` the ranks in a block or two that may hold one before `limit`,
+    /// and moves the items that it wants to `taken`. It may lower the limit.
+    ///
+    /// Returns ranks that none of the other items is before, apart from those pushed meanwhile.
+    pub(crate) fn look(
+        &self,
+        by: By,
+        limit: &Cell<Nanos>,
+        mut take: impl FnMut(Nanos) -> bool,
+        taken: &mut Vec<Item<O>>,
+    ) -> Bounds {
+        if self.is_empty() {
+            return By::ALL.map(|_| Nanos::NEVER);
+        }
+        let mut locked = self.lock_in_turn();
+        let has_seen_queue =
+            locked.head.backlog.least(by).0 >= limit.get() && locked.fill(BLOCK) < BLOCK;
+        let backlog = &mut locked.head.backlog;
+        // What was moved just now is in two blocks at most.
+        for _ in 0..2 {
+            let (bound, id) = backlog.least(by);
+            if bound < limit.get() {
+                backlog.visit(id, |_, ranks| take(ranks[by as usize]), taken);
+            }
+        }
+        match has_seen_queue {
+            true => By::ALL.map(|by| backlog.least(by).0),
+            false => UNKNOWN,
+        }
+    }
+
+    /// Looks until `take` wants an item, or none is left before `limit`. A look outruns the pushes,
+    /// since those have a task to make.
+    fn search(
         &self,
         by: By,
         limit: &Cell<Nanos>,
         mut take: impl FnMut(Nanos) -> bool,
     ) -> Vec<Item<O>> {
-        let (mut taken, mut unseen) = (Vec::new(), either!(&self.queue, len));
-        while taken.is_empty() && !self.is_empty() {
-            let mut locked = self.lock_in_turn();
-            let (bound, id) = locked.head.backlog.least(by);
-            if bound < limit.get() {
-                (locked.head.backlog).visit(id, |_, ranks| take(ranks[by as usize]), &mut taken);
-            } else if unseen == 0 || locked.fill(BLOCK) == 0 {
-                break;
-            } else {
-                unseen = unseen.saturating_sub(BLOCK);
-            }
-        }
+        let mut taken = Vec::new();
+        while self.look(by, limit, &mut take, &mut taken)[by as usize] < limit.get()
+            && taken.is_empty()
+        {}
         taken
     }
 

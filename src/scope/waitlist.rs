@@ -124,6 +124,11 @@ impl<O: Owner> Waitlist<O> {
         served
     }
 
+    pub(crate) fn is_waiting(&self, number: Number) -> bool {
+        let lines = lock(&self.lines);
+        (lines.waiters.get(&number)).is_some_and(|own| matches!(own.status, Status::Waiting(_)))
+    }
+
     /// Leaves `waker` with a waiter that is still waiting. Returns what it had, or how its wait ended.
     pub(crate) fn poll(&self, number: Number, waker: Waker) -> Status {
         let mut lines = lock(&self.lines);

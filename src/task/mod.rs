@@ -34,6 +34,7 @@ mod trailer;
 mod waiters;
 
 use std::cell::Cell;
+use std::time::Duration;
 
 pub use id::TaskId;
 pub(crate) use job::{Job, Once, Periodic, TimerJob, UnstartedFn, WakerJob};
@@ -51,6 +52,11 @@ use crate::util::sync::thread_local;
 pub(crate) trait Owner: Send + Sync + Sized + 'static {
     /// The memory that was set aside for this owner's tasks.
     fn reserve(&self) -> Option<&Reserve>;
+
+    /// How long after their deadlines this owner's tasks may still start.
+    fn max_lateness(&self) -> Option<Duration> {
+        None
+    }
 }
 
 /// Where a task is in its life.

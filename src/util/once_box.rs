@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -36,18 +37,26 @@ impl<T: Send + Sync> OnceBox<T> {
 
     #[inline]
     pub(crate) fn get(&self) -> Option<&T> {
-        // Acquire, with the exchange in `get_or_init`: the value is initialised.
+        // Acquire, with the exchange in `get_or_try_init`: the value is initialised.
         let pointer = self.pointer.load(Acquire);
         // SAFETY: by the access rule it is null, or lives as long as `self`.
         unsafe { pointer.as_ref() }
     }
 
     pub(crate) fn get_or_init(&self, mut make: impl FnMut() -> Box<T>) -> &T {
+        let Ok(value) = self.get_or_try_init(|| Ok::<_, Infallible>(make()));
+        value
+    }
+
+    pub(crate) fn get_or_try_init<E>(
+        &self,
+        mut make: impl FnMut() -> Result<Box<T>, E>,
+    ) -> Result<&T, E> {
         loop {
             if let Some(value) = self.get() {
-                return value;
+                return Ok(value);
             }
-            let fresh = Box::into_raw(make());
+            let fresh = Box::into_raw(make()?);
             // Release: see `get`.
             let set = (self.pointer).compare_exchange(ptr::null_mut(), fresh, Release, Relaxed);
             if set.is_err() {

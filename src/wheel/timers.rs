@@ -11,7 +11,7 @@
 //! in `loom-tests/models/waking.rs`.
 
 use std::ops::ControlFlow;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
@@ -24,7 +24,7 @@ use crate::task::{Entry, Owner, TaskRef};
 use crate::util::OutOfMemory;
 use crate::util::fair::FairMutex;
 use crate::util::shard::ShardCount;
-use crate::util::sync::{MutexGuard, fence, scaled};
+use crate::util::sync::{AtomicU64, MutexGuard, fence, scaled};
 
 /// Whether the host has to be told that the next poll has become earlier.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -97,7 +97,11 @@ pub(crate) struct Timers<O: Owner> {
     /// The calls of promise 13 never take this lock, and it is never held across a user's code.
     driver: CachePadded<FairMutex<WheelDriver<O>>>,
     next_poll: CachePadded<AtomicNanos>,
+    /// The last poll left entries that may be due from this time on, or else it is never.
+    unreleased: CachePadded<AtomicNanos>,
     patience: Patience,
+    /// In nanoseconds: what [`Timers::limit_patience`] has left of it.
+    most_patience: AtomicU64,
 }
 
 impl<O: Owner> Timers<O> {
@@ -113,8 +117,35 @@ impl<O: Owner> Timers<O> {
             driver: FairMutex::new(WheelDriver::new(&wheel, preallocate)?).into(),
             wheel,
             next_poll: AtomicNanos::new(Nanos::NEVER).into(),
+            unreleased: AtomicNanos::new(Nanos::NEVER).into(),
             patience,
+            most_patience: AtomicU64::new(u64::MAX),
         })
+    }
+
+    /// From now on, no entry waits for a poll for longer than `most`. The caller fences before it
+    /// inserts one that relies on that: the second look of a poller that finds the entry finds this too.
+    pub(crate) fn limit_patience(&self, most: Duration) {
+        let most = u64::try_from(most.as_nanos()).unwrap_or(u64::MAX);
+        self.most_patience.fetch_min(most, Relaxed);
+    }
+
+    fn patience(&self) -> Patience {
+        let most = || Duration::from_nanos(self.most_patience.load(Relaxed));
+        let limited = |usual: Duration| match usual.is_zero() {
+            true => usual,
+            false => usual.min(most()),
+        };
+        Patience {
+            coalesce: limited(self.patience.coalesce),
+            nap: limited(self.patience.nap),
+        }
+    }
+
+    /// A time that no entry is before which the last poll found due and had to leave.
+    pub(crate) fn unreleased(&self) -> Nanos {
+        // Acquire, with `Poller::poll`: what that poll released is in its lanes.
+        self.unreleased.load(Acquire)
     }
 
     #[inline]
@@ -127,7 +158,7 @@ impl<O: Owner> Timers<O> {
     pub(crate) fn following_poll(&self, next: Nanos) -> Nanos {
         self.wheel
             .following_poll(next)
-            .after(self.patience.coalesce)
+            .after(self.patience().coalesce)
     }
 
     /// Inserts a task that no other thread can cancel or move yet, because none has seen it.
@@ -170,7 +201,7 @@ impl<O: Owner> Timers<O> {
     #[inline]
     fn poll_for_deadline(&self, time: Nanos) -> Notify {
         match time < self.next_poll() {
-            true => self.poll_by(time.after(self.patience.coalesce)),
+            true => self.poll_by(time.after(self.patience().coalesce)),
             false => Notify::Nobody,
         }
     }
@@ -235,11 +266,14 @@ impl<O: Owner> Poller<'_, O> {
             released += 1;
         }
         drop(pin);
-        driver.nap.note(released, now, self.timers.patience.nap);
+        driver.nap.note(released, now, self.timers.patience().nap);
         driver.do_chores(wheel, now, slice.chores);
         driver.reached = driver.frontier().min(now).max(driver.reached);
+        let unreleased = Some(driver.frontier()).filter(|&frontier| frontier <= now);
+        // Release: see `Timers::unreleased`.
+        (self.timers.unreleased).store(unreleased.unwrap_or(Nanos::NEVER), Release);
         Polled {
-            frontier: driver.frontier().min(now.next()),
+            frontier: unreleased.unwrap_or(now.next()),
             is_dense: now < driver.nap.until,
         }
     }
@@ -273,7 +307,7 @@ impl<O: Owner> Drop for Poller<'_, O> {
             now,
             ..
         } = &*self;
-        let look = || driver.next_poll(&timers.wheel, *now, timers.patience.coalesce);
+        let look = || driver.next_poll(&timers.wheel, *now, timers.patience().coalesce);
         let planned = look();
         let before = timers.next_poll.swap(planned, Relaxed);
         // With `Wheel::insert` and the fence in `poll_for_chore`: those threads find this plan, or the

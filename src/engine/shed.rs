@@ -1,0 +1,146 @@
+//! Ends the one-shots that are too late ever to start, without waiting for a worker to get to them.
+//!
+//! Otherwise they would keep their capacity and their memory for as long as their lane starves. A
+//! submitter sheds before it finds no room, and the host does so soon after the first has expired.
+//!
+//! ```text
+//!     pusher:   push the task            fence    lower `next`, and if that changed it tell the host
+//!     shedder:  raise `next` to never    fence    look through the lanes, and lower `next` again
+//! ```
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use super::{Engine, Entry, Threads, profile_of};
+use crate::clock::{AtomicNanos, Nanos};
+use crate::queue::{self, By, Tier};
+use crate::task::AfterStart;
+use crate::util::sync::{AtomicU64, fence, scaled};
+use crate::wheel::{Locking, Slice};
+
+/// How long the host leaves expired tasks to the workers. It also bounds the wake-ups that this costs.
+const DELAY: Duration = Duration::from_nanos(scaled(10_000_000, 0) as u64);
+/// A host without threads leaves so many queued tasks to expire in their order: 150 KiB.
+const FEW: usize = scaled(2048, 1);
+
+pub(super) struct Expiries {
+    /// No queued task expires before this.
+    next: AtomicNanos,
+    /// The least `max_lateness` that any handle has had, in nanoseconds.
+    least_limit: AtomicU64,
+}
+
+impl Expiries {
+    pub(super) fn new() -> Self {
+        Self {
+            next: AtomicNanos::new(Nanos::NEVER),
+            least_limit: AtomicU64::new(u64::MAX),
+        }
+    }
+
+    pub(super) fn note_limit(&self, limit: Duration) {
+        let limit = u64::try_from(limit.as_nanos()).unwrap_or(u64::MAX);
+        self.least_limit.fetch_min(limit, Relaxed);
+    }
+
+    fn least_limit(&self) -> Option<Duration> {
+        let limit = self.least_limit.load(Relaxed);
+        (limit < u64::MAX).then(|| Duration::from_nanos(limit))
+    }
+}
+
+/// The last time at which the task may start, if it is a one-shot with a limit.
+#[inline]
+pub(super) fn expiry_of(entry: &Entry) -> Option<Nanos> {
+    profile_of(entry).max_lateness?;
+    Some(queue::expiry(entry, entry.state().deadline()?)).filter(|expiry| !expiry.is_never())
+}
+
+impl Engine {
+    /// Called after a task with this expiry has been pushed.
+    pub(super) fn plan_to_shed(&self, expiry: Nanos) {
+        // With the fence in `shed`: see the module's protocol.
+        fence(SeqCst);
+        if self.expiries.next.lower(expiry, Relaxed) {
+            self.host.wake_timer_thread();
+        }
+    }
+
+    /// For the host: sheds a slice if it is time, with `before_drop` before any of a user's code.
+    /// Returns when to call this again.
+    #[inline]
+    pub(crate) fn shed_if_due(&self, now: Nanos, before_drop: impl FnMut()) -> Nanos {
+        let is_worthwhile = || {
+            self.settings.threads == Threads::Own
+                || self.waitlist.is_waited_on()
+                || self.queued() > FEW
+        };
+        let time = || self.expiries.next.load(Relaxed).next().after(DELAY);
+        if time() <= now && is_worthwhile() {
+            self.shed(now, before_drop);
+        }
+        time()
+    }
+
+    /// Sheds a slice, and returns a time before which no other queued task expires.
+    #[cold]
+    fn shed(&self, now: Nanos, mut before_drop: impl FnMut()) -> Nanos {
+        self.expiries.next.swap(Nanos::NEVER, Relaxed);
+        // With the fence in `plan_to_shed`: see the module's protocol.
+        fence(SeqCst);
+        let (limit, mut next, mut late) = (Cell::new(now), Nanos::NEVER, Vec::new());
+        for lane in self.queue.task_lanes() {
+            let mut items = Vec::new();
+            let bounds = lane.look(By::Expiry, &limit, |expiry| expiry < now, &mut items);
+            next = next.min(bounds[By::Expiry as usize]);
+            late.extend((items.into_iter()).filter_map(|item| self.redeem(lane, item).ok()));
+        }
+        if self.expiries.next.lower(next, Relaxed) {
+            self.host.wake_timer_thread();
+        }
+        if !late.is_empty() {
+            before_drop();
+            self.expire_all(&late, now);
+        }
+        // It has been moved just now.
+        let moved = (late.into_iter()).filter(|entry| entry.state().deadline().is_some());
+        moved.for_each(|entry| self.notify(self.reinsert(entry)));
+        next
+    }
+
+    /// All have ended before any destructor or waker runs, since one of those may join another.
+    fn expire_all(&self, entries: &[Entry], now: Nanos) {
+        let expire = |entry| {
+            let oldest = now.before(profile_of(entry).max_lateness?);
+            // At that time, a task that is due has also expired. So none starts.
+            match entry.start(oldest.before(Duration::from_nanos(1)), oldest) {
+                AfterStart::Expired(guard) => Some(guard),
+                _ => None,
+            }
+        };
+        let guards = Vec::from_iter(entries.iter().map(|entry| &**entry).filter_map(expire));
+        (guards.iter()).for_each(|guard| self.record_expiry(guard.task()));
+        (guards.into_iter()).for_each(|guard| self.clean_up(self.scopes_of(guard.task()), guard));
+    }
+
+    /// For a submitter that has found no room: sheds until `has_room`, or no task is too late. Each
+    /// slice is paid for by the tasks that it ends, releases or looks at for the first time.
+    pub(super) fn shed_until(&self, mut has_room: impl FnMut() -> bool) {
+        let Some(least_limit) = self.expiries.least_limit() else {
+            return;
+        };
+        let now = self.clock.now();
+        let is_behind = |tier| {
+            let poll = || self.poll(tier, now, Slice::LARGE, Locking::Wait);
+            let polled = (self.next_poll_of(tier) <= now).then(poll).flatten();
+            (polled.inspect(|_| self.announce_all()))
+                .is_some_and(|polled| polled.frontier < now.before(least_limit))
+        };
+        let mut may_have_more = true;
+        while !has_room() && may_have_more {
+            let in_wheels = Tier::ALL.map(is_behind);
+            may_have_more = self.shed(now, || ()) < now || in_wheels.contains(&true);
+        }
+    }
+}
