@@ -51,6 +51,7 @@ pub struct Repeat {
     missed: MissedRuns,
     jitter: Duration,
     continue_after_panic: bool,
+    run_after_shutdown: Option<bool>,
 }
 
 impl Repeat {
@@ -72,6 +73,7 @@ impl Repeat {
             missed: MissedRuns::default(),
             jitter: Duration::ZERO,
             continue_after_panic: false,
+            run_after_shutdown: None,
         }
     }
 
@@ -117,6 +119,38 @@ impl Repeat {
     pub fn continue_after_panic(mut self, on: bool) -> Self {
         self.continue_after_panic = on;
         self
+    }
+
+    /// Sets whether the task goes on after [`shutdown`](crate::Handle::shutdown), in place of the
+    /// builder's [`run_periodic_after_shutdown`](crate::Builder::run_periodic_after_shutdown).
+    ///
+    /// So a retry can finish in a drain that stops the heartbeats. Termination waits for it, but
+    /// `shutdown_now` and drops still cancel it. An interval ignores this setting.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::{ops::ControlFlow, time::Duration};
+    /// # use tourbillon::{Repeat, Simulation};
+    /// let mut sim = Simulation::new();
+    /// let attempts = Repeat::fixed_delay(Duration::from_secs(1)).run_after_shutdown(true);
+    /// let retry = sim.schedule_loop(attempts, |run| match run.index() {
+    ///     2 => ControlFlow::Break("connected"),
+    ///     _ => ControlFlow::Continue(()),
+    /// })?;
+    /// sim.shutdown();
+    /// assert_eq!(sim.block_on(retry)?, "connected");
+    /// assert!(sim.is_terminated());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn run_after_shutdown(mut self, keep: bool) -> Self {
+        self.run_after_shutdown = Some(keep);
+        self
+    }
+
+    /// Applies the builder's setting, unless the task has one of its own.
+    pub(crate) fn or_run_after_shutdown(self, default: bool) -> Self {
+        self.run_after_shutdown(self.run_after_shutdown.unwrap_or(default))
     }
 
     pub(crate) fn period(&self) -> Duration {
@@ -251,6 +285,7 @@ pub(crate) struct Plan {
     pace: Pace,
     pub(crate) missed: MissedRuns,
     pub(crate) continues_after_panic: bool,
+    pub(crate) runs_after_shutdown: bool,
 }
 
 impl Plan {
@@ -267,6 +302,7 @@ impl Plan {
             pace: repeat.pace,
             missed: repeat.missed,
             continues_after_panic: repeat.continue_after_panic,
+            runs_after_shutdown: repeat.run_after_shutdown == Some(true),
         };
         plan.aim_at(point);
         plan

@@ -1,8 +1,12 @@
 //! Groups against their own shutdown and their parents', and their termination.
 
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use tourbillon::{Builder, TaskStatus};
+use tourbillon::{Builder, Reserve, TaskStatus, WhenFull, stop_requested};
 
 use crate::shutdown::Close;
 use crate::support::*;
@@ -104,5 +108,70 @@ fn the_last_two_groups_terminating_at_once() {
         driver.shutdown();
         race(move || first.cancel(), || second.cancel());
         assert!(driver.is_terminated());
+    });
+}
+
+/// Once a run has seen the stop, its runner starts no other task of the group.
+#[test]
+fn a_runner_against_the_groups_shutdown_now() {
+    check(|| {
+        let (mut sim, _) = simulation(Builder::new());
+        let (group, was_seen) = (sim.group(), Arc::new(AtomicBool::new(false)));
+        for was_seen in [was_seen.clone(), was_seen] {
+            let task = move || assert!(!was_seen.swap(stop_requested(), Relaxed), "started");
+            group.execute(task).unwrap();
+        }
+        let handle = group.handle();
+        let (unstarted, runs) = race(move || handle.shutdown_now(), || sim.advance(ns(0)));
+        assert_eq!(unstarted.len() + runs, 2);
+        assert!(group.is_terminated());
+    });
+}
+
+/// Counts the calls that one thread makes.
+struct WakesBy(loom::thread::ThreadId, AtomicUsize);
+
+impl Wake for WakesBy {
+    fn wake(self: Arc<Self>) {
+        let is_watched = loom::thread::current().id() == self.0;
+        self.1.fetch_add(usize::from(is_watched), Relaxed);
+    }
+}
+
+/// A thread that frees room may serve one waiter and meet one that is refused. The others are left to
+/// the shutdown.
+#[test]
+fn freeing_room_outside_a_group_against_the_end_of_its_waiters() {
+    check(|| {
+        let (sim, _) = simulation(Builder::new().capacity(1));
+        let (group, outside) = (sim.group(), sim.schedule(ns(5), || ()).unwrap());
+        let wakes = Arc::new(WakesBy(loom::thread::current().id(), AtomicUsize::new(0)));
+        let waker = Waker::from(wakes.clone());
+        let poll = |room: &mut Reserve| Pin::new(room).poll(&mut Context::from_waker(&waker));
+        let mut waiters = [(); 3].map(|()| group.reserve());
+        assert!(waiters.iter_mut().all(|room| poll(room).is_pending()));
+        let handle = group.handle();
+        race(move || handle.shutdown(), || outside.cancel());
+        assert!(wakes.1.load(Relaxed) <= 2, "it did the shutdown's work");
+        assert!(
+            waiters
+                .iter_mut()
+                .all(|room| matches!(poll(room), Poll::Ready(Err(_))))
+        );
+        assert!(group.is_terminated());
+    });
+}
+
+/// A task that its submitter runs is never queued, and must still end if its group stops first.
+#[test]
+fn a_run_on_the_caller_against_the_groups_shutdown_now() {
+    check(|| {
+        let (sim, _) = simulation(Builder::new().capacity(1).when_full(WhenFull::CallerRuns));
+        let (group, probe) = (sim.group(), Probe::default());
+        sim.schedule(ns(5), || ()).unwrap();
+        let (handle, task) = (group.handle(), probe.task());
+        let (task, ()) = race(move || handle.submit(task).ok(), || Close::Now.call(&group));
+        assert!(task.is_none_or(|task| task.is_finished()));
+        assert!(group.is_terminated() && probe.drops() == 1);
     });
 }

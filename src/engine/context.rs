@@ -119,8 +119,8 @@ pub(crate) fn enter<R>(engine: &Engine, role: Role<'_>, f: impl FnOnce() -> R) -
 ///
 /// That is so once [`cancel`](crate::TaskHandle::cancel) has been called on it, or
 /// [`shutdown_now`](crate::Handle::shutdown_now) on its scheduler or its [`Group`](crate::Group), or
-/// that group has been dropped. Nothing interrupts a task: a long one
-/// should ask now and then. Outside a task this is `false`.
+/// either of those has been dropped. Nothing interrupts a task: a long one should
+/// ask now and then. Outside a task this is `false`.
 ///
 /// It takes no lock.
 ///
@@ -148,7 +148,7 @@ pub fn stop_requested() -> bool {
         let verdict = |frame: &Frame<'_>| match frame.role {
             Role::Run(task) => Some(
                 task.state().is_stopping()
-                    || frame.engine.scopes_of(task).phase() >= Phase::Stopped,
+                    || frame.engine.scopes_of(task).phase() >= Phase::Closing,
             ),
             Role::Host | Role::Callback(_) => None,
         };

@@ -279,6 +279,7 @@ impl Engine {
             true => self.random(),
             false => Random::default(),
         };
+        let repeat = repeat.or_run_after_shutdown(self.settings.run_periodic_after_shutdown);
         Plan::new(repeat, self.clock.origin, now, random)
     }
 }

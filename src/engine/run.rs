@@ -72,8 +72,11 @@ impl Engine {
     pub(super) fn run_on_caller(&self, entry: Entry) {
         (self.scopes_of(&entry).group).inspect(|group| group.add_member(&entry));
         let (mut runner, now) = (self.register_runner(RunnerKind::Caller), self.clock.now());
+        let task = TaskRef::clone(&entry);
         self.run(&mut runner, entry, now, now);
         self.unregister_runner(runner);
+        // The task has not run if its group was stopped, and that stop may have missed it.
+        self.apply_shutdown(&task);
     }
 
     /// Runs the task if it is due. `now` was read just before the entry was popped.
@@ -88,6 +91,11 @@ impl Engine {
         self.notify(mem::replace(&mut runner.unsent, Notify::Nobody));
         let (profile, kind) = (profile_of(&entry), entry.kind());
         let scopes = self.scopes(profile.group.as_deref());
+        if scopes.group.is_some() && kind.needs_worker && scopes.phase() >= Phase::Stopped {
+            // Dropping the entry leaves the task pending. The thread that is stopping the group finds
+            // the task among the members and hands it back, or else its submitter cancels it.
+            return Step::Again;
+        }
         let (guard, deadline) = loop {
             let limit = profile.max_lateness.filter(|_| kind.is_one_shot);
             match entry.start(now, limit.map_or(Nanos::ZERO, |limit| now.before(limit))) {

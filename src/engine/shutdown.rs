@@ -7,6 +7,7 @@
 //!
 //! A task that the visit misses is in another thread's hands. That thread reads the phase after it has
 //! put the task down, and cancels it by the same rule: see [`Engine::apply_shutdown`].
+//! Runners start no task of a scope that has stopped, and so leave all of them to step 3.
 //!
 //! ```text
 //!     task:      count its exit     fence    if the scope is shut down: compare exits with entries
@@ -24,7 +25,7 @@ use super::{Engine, Scope, Scopes, TaskRef, profile_of};
 use crate::clock::Nanos;
 use crate::observe::Label;
 use crate::scope::Phase;
-use crate::task::{AfterCancel, AtShutdown, Ending, TaskId, UnstartedFn};
+use crate::task::{AfterCancel, AfterShutdown, AtShutdown, Ending, TaskId, UnstartedFn};
 use crate::util::shard::ShardCount;
 use crate::util::sync::{Arc, fence};
 use crate::wheel::Notify;
@@ -178,7 +179,7 @@ impl Engine {
             _ if super::profile_of(task).outlives_shutdown => true,
             _ if phase >= Phase::Stopped || deadline.is_never() => false,
             AtShutdown::Cancel => false,
-            AtShutdown::KeepIfAsked => is_draining && settings.run_periodic_after_shutdown,
+            AtShutdown::KeepIfAsked => is_draining && task.after_shutdown() == AfterShutdown::Run,
             AtShutdown::KeepIfDue if deadline <= now => true,
             AtShutdown::KeepIfDue => is_draining && settings.run_delayed_after_shutdown,
         }

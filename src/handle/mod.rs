@@ -244,7 +244,8 @@ impl Handle {
     /// Refuses new tasks, and takes out every task that has not started.
     ///
     /// The one-shots are returned, in deadline order, and the rest are dropped. All of their
-    /// handles report cancelled. Running tasks see [`stop_requested`](crate::stop_requested).
+    /// handles report cancelled. Running tasks see [`stop_requested`](crate::stop_requested). Once the
+    /// call has begun, each worker starts at most one more of the tasks.
     ///
     /// A one-shot whose deadline never comes, such as one delayed by `Duration::MAX`, is dropped too.
     ///

@@ -15,7 +15,11 @@ use crate::util::sync::{self, Arc};
 /// It derefs to [`Handle`], which has the methods that submit tasks.
 ///
 /// Dropping it cancels periodic tasks and those that are not yet due, lets the due ones finish, and
-/// joins its threads. Dropped from one of its own tasks or hooks, it does the same without waiting.
+/// joins its threads. Every run then sees [`stop_requested`](crate::stop_requested). To let tasks
+/// finish undisturbed, call [`shutdown`](Handle::shutdown) and
+/// [`await_termination`](Handle::await_termination) first.
+///
+/// Dropped from one of its own tasks or hooks, it does the same without waiting.
 /// So it does on Windows from a thread-local's destructor, during which no other thread can exit.
 ///
 /// # Forking

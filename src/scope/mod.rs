@@ -181,7 +181,7 @@ impl<'a, O: Owner> Scopes<'a, O> {
     /// All but the root.
     #[inline]
     pub(crate) fn groups(self) -> impl Iterator<Item = &'a Scope<O>> {
-        iter::successors(self.group, |group| group.parent.as_deref())
+        iter::successors(self.group, |group| group.parent.as_deref()).inspect(|_| meter::count(1))
     }
 
     /// All but the innermost, unless that is the root.

@@ -8,9 +8,9 @@ use crate::util::sync::AtomicU8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
     Running,
-    /// After `shutdown`: the two `run_*_after_shutdown` settings say what is kept.
+    /// After `shutdown`: the `run_*_after_shutdown` settings say what is kept.
     Draining,
-    /// The `Scheduler` is being dropped: only what is due is kept.
+    /// The `Scheduler` is being dropped: only what is due is kept. From here on runs are asked to stop.
     Closing,
     /// After `shutdown_now`, or when any other host or a `Group` is dropped: nothing is kept.
     Stopped,

@@ -19,9 +19,10 @@ use std::task::Waker;
 use super::{Refused, Scope, ScopeId, Scopes};
 use crate::error::RejectReason::Full;
 use crate::task::Owner;
+use crate::util::fair::FairMutex;
 use crate::util::meter;
 use crate::util::shard::Shard;
-use crate::util::sync::{Arc, AtomicBool, Mutex, fence, lock};
+use crate::util::sync::{Arc, AtomicBool, fence};
 
 /// A waiter's place in the order of arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,7 +50,7 @@ struct Lines<O: Owner> {
 
 /// Its methods return the wakers to call, which is a user's code and must wait for the lock's release.
 pub(crate) struct Waitlist<O: Owner> {
-    lines: Mutex<Lines<O>>,
+    lines: FairMutex<Lines<O>>,
     /// Whether any line has a waiter.
     is_waited_on: AtomicBool,
 }
@@ -63,7 +64,7 @@ impl<O: Owner> Waitlist<O> {
             next: Number(0),
         };
         Self {
-            lines: Mutex::new(lines),
+            lines: FairMutex::new(lines),
             is_waited_on: AtomicBool::new(false),
         }
     }
@@ -79,7 +80,7 @@ impl<O: Owner> Waitlist<O> {
         scopes: Scopes<'_, O>,
         group: Option<Arc<Scope<O>>>,
     ) -> (Number, Vec<Waker>) {
-        let mut lines = lock(&self.lines);
+        let mut lines = self.lines.lock();
         let number = lines.next;
         lines.next.0 += 1;
         // The waker comes with `poll`, so that a waiter who is served at once is not woken as well.
@@ -98,7 +99,7 @@ impl<O: Owner> Waitlist<O> {
 
     /// Gives the capacity that has come back in `scopes` to the first waiters that can use it.
     pub(crate) fn serve(&self, scopes: Scopes<'_, O>) -> Vec<Waker> {
-        self.serve_locked(&mut lock(&self.lines), scopes)
+        self.serve_locked(&mut self.lines.lock(), scopes)
     }
 
     fn serve_locked(&self, lines: &mut Lines<O>, changed: Scopes<'_, O>) -> Vec<Waker> {
@@ -131,7 +132,7 @@ impl<O: Owner> Waitlist<O> {
 
     /// Leaves `waker` with a waiter that is still waiting. Returns what it had, or how its wait ended.
     pub(crate) fn poll(&self, number: Number, waker: Waker) -> Status {
-        let mut lines = lock(&self.lines);
+        let mut lines = self.lines.lock();
         let waiter = lines.waiters.get_mut(&number);
         match waiter.map(|waiter| &mut waiter.status) {
             Some(Status::Waiting(old)) => Status::Waiting(mem::replace(old, waker)),
@@ -141,20 +142,27 @@ impl<O: Owner> Waitlist<O> {
 
     /// Forgets a waiter, and returns what it had.
     pub(crate) fn leave(&self, scopes: Scopes<'_, O>, number: Number) -> Option<Status> {
-        let mut lines = lock(&self.lines);
+        let mut lines = self.lines.lock();
         lines.lines.remove(&(scopes.innermost().id, number));
         lines.forward(scopes);
         lines.waiters.remove(&number).map(|waiter| waiter.status)
     }
 
-    /// Ends the waits in scopes that have been closed, and returns the wakers to call.
+    /// Ends the waits in scopes that have been closed, and returns the wakers to call. It holds the
+    /// lock for one waiter at a time, since every task that starts or ends may need it.
     pub(crate) fn close<'a>(&self, closed: impl Iterator<Item = Scopes<'a, O>>) -> Vec<Waker> {
-        let (mut lines, mut wakers) = (lock(&self.lines), Vec::new());
+        let mut wakers = Vec::new();
         for scopes in closed {
-            while let Some(number) = lines.first(scopes.innermost().id) {
+            loop {
+                let mut lines = self.lines.lock_in_turn();
+                let Some(number) = lines.first(scopes.innermost().id) else {
+                    break;
+                };
                 let group = lines.waiters[&number].group.clone();
                 let own = Scopes::new(group.as_deref(), scopes.root());
-                wakers.extend(lines.settle(own, number, Status::ShutDown));
+                let waker = lines.settle(own, number, Status::ShutDown);
+                drop(lines);
+                wakers.extend(waker);
             }
         }
         wakers
@@ -176,7 +184,9 @@ impl<O: Owner> Lines<O> {
             if let Some(old) = self.forwarded.remove(&group.id) {
                 self.lines.remove(&(parent, old));
             }
-            if let Some(first) = self.first(group.id).filter(|_| group.counts.has_room()) {
+            // A closed group's waiters are left to its shutdown, or whoever serves would end them all.
+            let can_be_served = || group.counts.has_room() && !group.counts.is_closed();
+            if let Some(first) = self.first(group.id).filter(|_| can_be_served()) {
                 self.forwarded.insert(group.id, first);
                 self.lines.insert((parent, first));
             }

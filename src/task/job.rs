@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::task::Waker;
 
 use super::stage::Stage;
-use super::{Kind, TaskId};
+use super::{AfterShutdown, Kind, TaskId};
 use crate::repeat::{Plan, RunContext};
 use crate::util::trace::{Span, Spans};
 use crate::util::unwind::contain;
@@ -24,6 +24,11 @@ pub(crate) trait Job: Sized + Send + 'static {
     /// The timetable of a periodic task.
     fn plan(&mut self) -> Option<&mut Plan> {
         None
+    }
+
+    /// It matters only for a periodic task.
+    fn after_shutdown(&self) -> AfterShutdown {
+        AfterShutdown::Cancel
     }
 
     /// The closure, if it is one that `shutdown_now` hands back.
@@ -96,6 +101,13 @@ where
 
     fn plan(&mut self) -> Option<&mut Plan> {
         Some(&mut self.plan)
+    }
+
+    fn after_shutdown(&self) -> AfterShutdown {
+        match self.plan.runs_after_shutdown {
+            true => AfterShutdown::Run,
+            false => AfterShutdown::Cancel,
+        }
     }
 }
 

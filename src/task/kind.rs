@@ -5,8 +5,15 @@
 pub(crate) enum AtShutdown {
     /// It stays if it is due, and otherwise as `run_delayed_after_shutdown` says.
     KeepIfDue,
-    /// It stays as `run_periodic_after_shutdown` says.
+    /// It stays as the task's own [`AfterShutdown`] says.
     KeepIfAsked,
+    Cancel,
+}
+
+/// What `shutdown` does with one periodic task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AfterShutdown {
+    Run,
     Cancel,
 }
 

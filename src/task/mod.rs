@@ -38,7 +38,7 @@ use std::time::Duration;
 
 pub use id::TaskId;
 pub(crate) use job::{Job, Once, Periodic, TimerJob, UnstartedFn, WakerJob};
-pub(crate) use kind::{AtShutdown, Kind};
+pub(crate) use kind::{AfterShutdown, AtShutdown, Kind};
 pub(crate) use pages::Reserve;
 #[cfg(tourbillon_loom)]
 pub use pages::model as pages_model;

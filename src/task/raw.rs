@@ -11,6 +11,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use super::AfterShutdown;
 use super::job::{Job, UnstartedFn};
 use super::pages::{self, Source};
 use super::stage::{Holds, Stage, Storage};
@@ -263,6 +264,11 @@ impl<O: Owner> TaskRef<O> {
         self.vtable().has_destructor
     }
 
+    /// What was settled for a periodic task when it was submitted.
+    pub(crate) fn after_shutdown(&self) -> AfterShutdown {
+        self.header().refs.after_shutdown()
+    }
+
     pub(crate) fn has_join_handle(&self) -> bool {
         self.header().refs.has_join_interest()
     }
@@ -356,7 +362,11 @@ impl<O: Owner> TaskRef<O> {
 impl<O: Owner> Ord for TaskRef<O> {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        self.0.cmp(&other.0)
+        match cfg!(tourbillon_loom) {
+            // Loom replays a model, and addresses differ from one execution to the next.
+            true => self.id().cmp(&other.id()),
+            false => self.0.cmp(&other.0),
+        }
     }
 }
 
@@ -410,7 +420,8 @@ impl<O: Owner> Entry<O> {
         job: J,
         metadata: Metadata<O>,
     ) -> (Self, RawJoinHandle<O, J::Output>) {
-        let task = TaskRef::new(job, metadata, Refs::joinable());
+        let refs = Refs::joinable(job.after_shutdown());
+        let task = TaskRef::new(job, metadata, refs);
         let handle = RawJoinHandle {
             task: TaskRef(task.0),
             output: PhantomData,

@@ -24,7 +24,7 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
-use super::{Kind, TaskStatus};
+use super::{AfterShutdown, Kind, TaskStatus};
 use crate::clock::Nanos;
 use crate::util::sync::{AtomicU32, AtomicU64};
 
@@ -318,14 +318,16 @@ pub(super) enum Dropper {
     Other,
 }
 
-/// The count of references, the two bits of access rule 3, and one for the order of the queue.
+/// The count of references, the two bits of access rule 3, one for the order of the queue, and one that
+/// holds [`AfterShutdown`], since a shutdown must read that without a claim on the task's body.
 pub(super) struct Refs(AtomicU32);
 
 impl Refs {
     const JOIN_INTEREST: u32 = 1;
     const OUTPUT: u32 = 2;
     const OLD_PLACE: u32 = 4;
-    const ONE: u32 = 8;
+    const RUNS_AFTER_SHUTDOWN: u32 = 8;
+    const ONE: u32 = 16;
 
     /// For an entry alone.
     #[inline]
@@ -335,13 +337,24 @@ impl Refs {
 
     /// For an entry and a join handle.
     #[inline]
-    pub(super) fn joinable() -> Self {
-        Self(AtomicU32::new(2 * Self::ONE + Self::JOIN_INTEREST))
+    pub(super) fn joinable(after_shutdown: AfterShutdown) -> Self {
+        let runs = match after_shutdown {
+            AfterShutdown::Run => Self::RUNS_AFTER_SHUTDOWN,
+            AfterShutdown::Cancel => 0,
+        };
+        Self(AtomicU32::new(2 * Self::ONE + Self::JOIN_INTEREST + runs))
+    }
+
+    pub(super) fn after_shutdown(&self) -> AfterShutdown {
+        match self.0.load(Relaxed) & Self::RUNS_AFTER_SHUTDOWN {
+            0 => AfterShutdown::Cancel,
+            _ => AfterShutdown::Run,
+        }
     }
 
     #[inline]
     pub(super) fn acquire(&self) {
-        // Hundreds of millions of leaked references. To go on would risk a wrapped count and an early free.
+        // A hundred million leaked references. To go on would risk a wrapped count and an early free.
         if self.0.fetch_add(Self::ONE, Relaxed) > u32::MAX / 2 {
             std::process::abort();
         }

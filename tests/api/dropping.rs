@@ -38,7 +38,7 @@ fn dropping_a_scheduler_waits_for_running_and_due_tasks() {
     let scheduler = one_worker().build().unwrap();
     let handle = scheduler.handle();
     let (gate, running) = start_blocked(&scheduler, stop_requested);
-    let due = [NOW, ms(1)].map(|delay| scheduler.schedule(delay, || ()).unwrap());
+    let due = [NOW, ms(1)].map(|delay| scheduler.schedule(delay, stop_requested).unwrap());
     let periodic = scheduler.schedule_at_fixed_rate(NOW, HOUR, || ()).unwrap();
     eventually(|| due[1].remaining() == Some(NOW));
 
@@ -48,8 +48,8 @@ fn dropping_a_scheduler_waits_for_running_and_due_tasks() {
     dropper.assert_blocked();
     gate.open();
     dropper.result();
-    assert_eq!(due.map(|task| task.status()), [TaskStatus::Completed; 2]);
-    assert!(!running.join().unwrap());
+    assert_eq!(due.map(|task| task.join().unwrap()), [true; 2]);
+    assert!(running.join().unwrap());
 }
 
 #[test]

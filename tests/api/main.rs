@@ -32,6 +32,7 @@ mod shutdown;
 mod shutdown_now;
 mod simulation;
 mod snapshots;
+mod stopping;
 mod stress;
 mod tags;
 mod task_handle;

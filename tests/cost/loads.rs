@@ -279,3 +279,17 @@ fn parked_threads_that_once_scheduled_a_task_cost_the_others_nothing() {
     let each = bytes_kept / count as isize;
     assert!(each < heap::KIB as isize, "each thread keeps {each} bytes");
 }
+
+#[test]
+fn nested_groups_around_a_running_task_are_dropped_in_linear_work() {
+    const DEPTH: usize = 10_000;
+    let _turn = meter::take_turn();
+    let mut sim = Simulation::new();
+    let mut groups = vec![sim.group()];
+    (1..DEPTH).for_each(|depth| groups.push(groups[depth - 1].group()));
+    let (outermost, innermost) = (groups[0].handle(), groups[DEPTH - 1].handle());
+    innermost.execute(move || drop(groups)).unwrap();
+    let (runs, work) = work_of(|| sim.advance(NOW));
+    assert!(runs == 1 && outermost.is_terminated());
+    assert!((DEPTH..30 * DEPTH).contains(&(work as usize)), "{work}");
+}

@@ -50,6 +50,7 @@ pub struct Routine {
     pub next_in: Option<(u64, Nanos)>,
     pub panics_on: Option<u64>,
     pub continue_after_panic: bool,
+    pub run_after_shutdown: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -322,16 +323,24 @@ fn routine(scale: u32) -> impl Strategy<Value = Routine> {
         1..20_u64,
         next_in,
         panics_on,
-        any::<bool>(),
+        any::<(bool, Option<bool>)>(),
     )
         .prop_map(
-            |(rhythm, period, runs, next_in, panics_on, continue_after_panic)| Routine {
+            |(
+                rhythm,
+                period,
+                runs,
+                next_in,
+                panics_on,
+                (continue_after_panic, run_after_shutdown),
+            )| Routine {
                 rhythm,
                 period: period.max(1),
                 runs,
                 next_in,
                 panics_on,
                 continue_after_panic,
+                run_after_shutdown,
             },
         )
 }

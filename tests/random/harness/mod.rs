@@ -310,6 +310,8 @@ impl Harness {
                 };
                 let repeat = repeat.starting_at(instant);
                 let repeat = repeat.continue_after_panic(routine.continue_after_panic);
+                let repeat = (routine.run_after_shutdown)
+                    .map_or(repeat, |keep| repeat.run_after_shutdown(keep));
                 let body = move |run: &mut RunContext| task.run_routine(routine, run);
                 Control::Task(handle.schedule_loop(repeat, body)?)
             }

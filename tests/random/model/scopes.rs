@@ -135,7 +135,8 @@ impl Model {
         for id in Vec::from_iter(self.members(scope)) {
             let survives = match (self.deadline(id), self.tasks[id].body) {
                 (None | Some(NEVER), _) => false,
-                (_, Body::Periodic(_)) => self.settings.run_periodic_after_shutdown,
+                (_, Body::Periodic(routine)) => (routine.run_after_shutdown)
+                    .unwrap_or(self.settings.run_periodic_after_shutdown),
                 (Some(deadline), _) => {
                     deadline <= self.now || self.settings.run_delayed_after_shutdown
                 }
