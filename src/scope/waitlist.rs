@@ -126,7 +126,7 @@ impl<O: Owner> Waitlist<O> {
     }
 
     pub(crate) fn is_waiting(&self, number: Number) -> bool {
-        let lines = lock(&self.lines);
+        let lines = self.lines.lock();
         (lines.waiters.get(&number)).is_some_and(|own| matches!(own.status, Status::Waiting(_)))
     }
 
