@@ -32,7 +32,7 @@ pub use observe::{Task, TaskInfo, TaskSnapshot};
 pub use pool::ThreadSpec;
 pub use queue::Priority;
 pub use repeat::{MissedRuns, Repeat, RunContext};
-pub use scope::Metrics;
+pub use scope::{Limits, Metrics};
 pub use task::{TaskId, TaskStatus};
 
 #[cfg(tourbillon_loom)]

@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 use std::task::Waker;
 use std::{iter, ptr};
 
-use super::{Engine, Scope, TaskRef, Threads};
+use super::{Engine, Gate, Scope, Scopes, TaskRef, Threads, gate_of};
 use crate::scope::Phase;
 use crate::util::sync::thread_local;
 use crate::util::unwind::contain;
@@ -206,9 +206,29 @@ impl Engine {
     }
 
     /// Whether the calling code keeps a `Driver` or a `Simulation` from running anything else.
-    pub(crate) fn is_inside_own_loop(&self) -> bool {
+    fn is_inside_own_loop(&self) -> bool {
         self.settings.threads == Threads::Borrowed
             && self.has_frame(|role| !matches!(role, Role::Callback(_)))
+    }
+
+    /// Whether the calling code is a run that keeps every other of `group` from starting.
+    pub(crate) fn is_inside_serial_run(&self, group: Option<&Scope>) -> bool {
+        let gates = group.and_then(|group| group.gate.as_ref()).into_iter();
+        let mut serial = gates.flat_map(Gate::chain).filter(|gate| gate.is_serial());
+        serial.any(|serial| {
+            self.has_frame(|role| match role {
+                Role::Run(own) => (gate_of(own).into_iter().flat_map(Gate::chain))
+                    .any(|held| held.id == serial.id),
+                Role::Host | Role::Callback(_) => false,
+            })
+        })
+    }
+
+    /// Whether the calling code keeps the tasks that fill one of `scopes` from starting.
+    pub(crate) fn holds_up_room(&self, scopes: Scopes<'_>) -> bool {
+        let is_stuck =
+            |group: &Scope| !group.counts.has_room() && self.is_inside_serial_run(Some(group));
+        self.is_inside_own_loop() || scopes.groups().any(is_stuck)
     }
 
     /// Why this thread would wait for ever for the unfinished `task`, if it would.
@@ -220,6 +240,11 @@ impl Engine {
             Some(
                 "cannot join an unfinished task from inside its own Driver or Simulation: \
                  that would wait for ever",
+            )
+        } else if self.is_inside_serial_run(self.scopes_of(task).group) {
+            Some(
+                "cannot join an unfinished task of a group with max_running(1) from inside a run of \
+                 that group: that would wait for ever",
             )
         } else {
             None

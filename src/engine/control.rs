@@ -10,6 +10,7 @@
 //! 4. Drop the closure, wake the joiners, and count the task out.
 
 use super::context::is_too_deep_for_callbacks;
+use super::turns::gate_for;
 use super::{Engine, Entry, RawJoinHandle, RunGuard, Scopes, ShardRef, TaskRef};
 use crate::clock::Nanos;
 use crate::queue::{LaneId, Sweep};
@@ -59,8 +60,17 @@ impl Engine {
     pub(super) fn dequeue(&self, task: &TaskRef) -> Option<(Entry, Notify)> {
         let ticket = task.ticket()?;
         let entry = task.clone().redeem(ticket).ok()?;
-        self.count_queueing(task, Event::Dequeued);
-        let notify = match self.queue.lane(LaneId::of(ticket)).note_dead() {
+        let lane = LaneId::of(ticket);
+        self.count_queueing(task, lane, Event::Dequeued);
+        if let Some((gate, priority)) = gate_for(task, lane) {
+            // The host sweeps only its own lanes.
+            let lane = &gate.line(priority).lane;
+            if lane.note_dead() == Sweep::Wanted {
+                lane.sweep();
+            }
+            return Some((entry, Notify::Nobody));
+        }
+        let notify = match self.queue.lane(lane).note_dead() {
             Sweep::Wanted => self.timers_of(task).poll_for_chore(),
             Sweep::NotNeeded => Notify::Nobody,
         };

@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::context::is_reserved_worker;
 use super::shed::expiry_of;
-use super::{Engine, Entry, Item, Lane, Runner, ShardRef, TaskRef, Threads, profile_of};
+use super::turns::gate_for;
+use super::{Engine, Entry, Item, Lane, Other, Runner, ShardRef, TaskRef, Threads, profile_of};
 use crate::clock::Nanos;
 use crate::queue::{LaneId, Priority, Sweep, Tier};
 use crate::scope::{Event, Phase};
@@ -234,26 +235,40 @@ impl Engine {
     /// Puts an entry at the end of a lane, or hands it back if its task is not due at `now`.
     #[inline(always)]
     fn push(&self, entry: Entry, lane: LaneId, since: Nanos, now: Nanos) -> Result<(), Entry> {
-        self.count_queueing(&entry, Event::Queued);
-        let expiry = expiry_of(&entry);
+        self.count_queueing(&entry, lane, Event::Queued);
+        let (expiry, gate) = (expiry_of(&entry), gate_for(&entry, lane));
+        let gate = gate.map(|(gate, priority)| (gate.clone(), priority));
         let item = Item::new(entry, lane, since, now);
-        let item = item.inspect_err(|entry| self.count_queueing(entry, Event::Dequeued))?;
-        self.queue.lane(lane).push(item);
+        let item = item.inspect_err(|entry| self.count_queueing(entry, lane, Event::Dequeued))?;
+        match gate {
+            Some((gate, priority)) => self.push_at_gate(&gate, priority, item),
+            None => self.queue.lane(lane).push(item),
+        }
         expiry.inspect(|&expiry| self.plan_to_shed(expiry));
         Ok(())
     }
 
-    /// The entry of an item that has left `lane`, or else a reference to its task.
+    /// The entry of an item that has left `lane`.
     #[inline]
-    pub(super) fn redeem(&self, lane: &Lane, item: Item) -> Result<Entry, TaskRef> {
-        (lane.redeem(item)).inspect(|entry| self.count_queueing(entry, Event::Dequeued))
+    pub(super) fn redeem(&self, lane: &Lane, item: Item) -> Result<Entry, Other> {
+        let id = item.lane();
+        let redeemed = lane.redeem(item);
+        match &redeemed {
+            Ok(entry) => self.count_queueing(entry, id, Event::Dequeued),
+            Err(Other::Entered(gate, _) | Other::Wasted(gate)) => {
+                self.count_turn(gate, Event::Queued)
+            }
+            Err(Other::Dead(_) | Other::DeadTurn) => {}
+        }
+        redeemed
     }
 
-    /// Only groups keep this count, since the scheduler's is the length of its lanes.
+    /// As a rule only groups keep this count, since the scheduler's is the length of its lanes.
     #[inline]
-    pub(super) fn count_queueing(&self, task: &TaskRef, event: Event) {
+    pub(super) fn count_queueing(&self, task: &TaskRef, lane: LaneId, event: Event) {
         if profile_of(task).group.is_some() && task.kind().needs_worker {
             (self.scopes_of(task).groups()).for_each(|group| group.counts.count(event));
+            gate_for(task, lane).inspect(|_| self.root.counts.count(event));
         }
     }
 
@@ -269,8 +284,13 @@ impl Engine {
             Threads::Own => LaneId::Tasks(priority),
             Threads::Borrowed => self.lane_in_order(priority, now),
         };
+        let is_gated = gate_for(&entry, lane).is_some();
         if let Err(changed) = self.push(entry, lane, now, now) {
             return self.notify(self.reinsert(changed));
+        }
+        // It has brought no turn, and the gate has fenced.
+        if is_gated && !self.has_work(lane) {
+            return;
         }
         self.announce(lane);
         // A host that is not being run sweeps nothing, and the lane must not grow for ever.
@@ -302,7 +322,7 @@ impl Engine {
     }
 
     #[inline]
-    fn announce(&self, lane: LaneId) {
+    pub(super) fn announce(&self, lane: LaneId) {
         // With the fences of a host that goes to sleep and of a shutdown: they find the item, or the
         // loads after this fence find that they will not.
         fence(SeqCst);
@@ -336,7 +356,14 @@ impl Engine {
             (_, 0 | 1) => lane.lock().pop(),
             _ => lane.pop(),
         };
-        let claimed = item.and_then(|item| Some((item.since, self.claim(lane, item)?)));
+        let claimed = item.and_then(|item| match (item.since, self.claim(lane, item), wanted) {
+            (since, Ok(entry), _) => Some((since, entry)),
+            (_, Err(Other::Entered(gate, turn)), Wanted::DueBy(end)) => {
+                self.take_turn(gate, turn, Some(end.next()))
+            }
+            (_, Err(Other::Entered(gate, turn)), _) => self.take_turn(gate, turn, None),
+            (_, Err(_), _) => None,
+        });
         let Some((since, entry)) = claimed else {
             return Step::Again;
         };
@@ -346,15 +373,15 @@ impl Engine {
 
     /// The entry that a popped item stands for, if any.
     #[inline]
-    fn claim(&self, lane: &Lane, item: Item) -> Option<Entry> {
+    pub(super) fn claim(&self, lane: &Lane, item: Item) -> Result<Entry, Other> {
         let task = match self.redeem(lane, item) {
-            Ok(entry) => return Some(entry),
-            Err(task) => task.take_old_place().then_some(task)?,
+            Err(Other::Dead(task)) if task.take_old_place() => task,
+            redeemed => return redeemed,
         };
         // The task was moved later while it was queued, and is due again.
-        let (entry, notify) = self.dequeue(&task)?;
+        let (entry, notify) = self.dequeue(&task).ok_or(Other::Dead(task))?;
         self.notify(notify);
-        Some(entry)
+        Ok(entry)
     }
 
     /// The lane whose first item is next, or else what the step comes to.

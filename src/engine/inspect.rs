@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Engine, Scope, Scopes, TaskRef, Threads, profile_of};
 use crate::clock::Nanos;
 use crate::observe::TaskSnapshot;
-use crate::queue::Tier;
+use crate::queue::{By, Tier};
 use crate::scope::{Metrics, Phase};
 use crate::task::TaskId;
 use crate::util::sync::Arc;
@@ -25,12 +25,12 @@ impl Engine {
 
     /// How many tasks are due and wait for a worker.
     pub(super) fn queued(&self) -> usize {
-        self.queue.live_tasks()
+        (self.queue.live()).saturating_add_signed(self.root.counts.queued())
     }
 
     /// Whether a task waits for a worker. A lane may also hold dead items, which need none.
     pub(crate) fn needs_worker(&self) -> bool {
-        self.has_any_task() && self.queue.live_tasks() > 0
+        self.has_any_task() && self.queue.live() > 0
     }
 
     /// Shows `visit` the tasks and async timers of the innermost scope and of the groups `below` it.
@@ -128,7 +128,10 @@ impl Engine {
 
     /// The earliest deadline in the workers' queue, if that is before `limit`, and otherwise `limit`.
     fn earliest_queued(&self, limit: Nanos) -> Nanos {
-        (self.queue.lanes()).fold(limit, |limit, lane| lane.earliest(limit))
+        let limit = (self.queue.lanes()).fold(limit, |limit, lane| lane.least(By::Deadline, limit));
+        self.queue.all_gates().fold(limit, |limit, (_, gates)| {
+            (gates.first(By::Deadline, limit)).map_or(limit, |(deadline, _)| deadline)
+        })
     }
 
     pub(crate) fn lag(&self) -> Duration {

@@ -16,6 +16,7 @@
 //! | `shed` | Ends the tasks that are too late ever to start |
 //! | `control` | Cancels and moves |
 //! | `dispatch` | One `poll` and one `step`, for all hosts |
+//! | `turns` | Takes tasks through the gates of groups that limit their runs |
 //! | `run` | Runs a task, and rearms or ends it |
 //! | `inspect` | Visits what waits, in slices |
 //! | `shutdown` | Shutdown and termination |
@@ -30,6 +31,7 @@ mod run;
 mod shed;
 mod shutdown;
 mod submit;
+mod turns;
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -69,6 +71,8 @@ type Scope = scope::Scope<ShardRef>;
 type Entry = task::Entry<ShardRef>;
 type RunGuard<'a> = task::RunGuard<'a, ShardRef>;
 type Item = queue::Item<ShardRef>;
+type Gate = queue::Gate<ShardRef>;
+type Other = queue::Other<ShardRef>;
 type Lane = queue::Lane<ShardRef>;
 
 /// All that the engine knows of whoever supplies its threads. The defaults are those of a host that
@@ -302,6 +306,10 @@ impl ShardRef {
         self.engine.scopes(self.profile.group.as_deref())
     }
 
+    fn gate(&self) -> Option<&Arc<Gate>> {
+        self.profile.group.as_ref()?.gate.as_ref()
+    }
+
     /// The owner for a task that no user will hold, if it needs one for its profile or its memory.
     #[inline]
     fn clone_if_needed(this: &Arc<Self>) -> Option<Arc<Self>> {
@@ -325,4 +333,10 @@ impl Owner for ShardRef {
 fn profile_of(task: &TaskRef) -> &Profile {
     static PLAIN: Profile = Profile::PLAIN;
     task.owner().map_or(&PLAIN, |owner| &owner.profile)
+}
+
+/// Where `task` waits when it is due, if one of its groups limits its runs.
+#[inline]
+fn gate_of(task: &TaskRef) -> Option<&Arc<Gate>> {
+    (profile_of(task).group.as_ref()?.gate.as_ref()).filter(|_| task.kind().needs_worker)
 }

@@ -1,10 +1,11 @@
 //! What happens when there is no capacity: a full scheduler's policy, and waiting for room.
 
+use std::iter;
 use std::task::{Poll, Waker};
 
 use super::context::is_too_deep_for_policies;
 use super::submit::Admission;
-use super::{Engine, Entry, Scopes, ShardRef, SubmitMode};
+use super::{Engine, Entry, Lane, Scopes, ShardRef, SubmitMode};
 use crate::clock::Nanos;
 use crate::error::RejectReason;
 use crate::queue::{By, Priority};
@@ -59,8 +60,13 @@ impl ShardRef {
         };
         match engine.settings.when_full {
             WhenFull::CallerRuns if mode == SubmitMode::Immediate => {
-                let entered = self.enter_uncharged(Admission::RunOnCaller);
-                entered.inspect(|_| self.scopes().count(Event::CallerRan))
+                if self
+                    .gate()
+                    .is_some_and(|gate| !engine.try_enter_gates(gate))
+                {
+                    return Err(why);
+                }
+                (self.enter_on_caller()).inspect(|_| self.scopes().count(Event::CallerRan))
             }
             WhenFull::Discard if mode != SubmitMode::Timer => {
                 self.enter_uncharged(Admission::Discard)
@@ -95,12 +101,26 @@ impl ShardRef {
 impl Engine {
     /// Takes the first queued one-shot of the lowest priority that has one, up to `highest`.
     fn take_victim(&self, highest: Priority) -> Option<Entry> {
-        let priorities = (Priority::DESCENDING.into_iter().rev()).filter(|&own| own <= highest);
-        (priorities.flat_map(|priority| self.queue.lanes_for(priority))).find_map(|lane| {
+        let mut priorities = (Priority::DESCENDING.into_iter().rev()).filter(|&own| own <= highest);
+        priorities.find_map(|priority| self.take_victim_of(priority))
+    }
+
+    fn take_victim_of(&self, priority: Priority) -> Option<Entry> {
+        let take = |lane: &Lane| {
             // It repeats only if the victim has been cancelled or moved just then.
-            let mut items = std::iter::from_fn(|| lane.take_first(By::OneShot, Nanos::NEVER));
+            let mut items = iter::from_fn(|| lane.take_first(By::OneShot, Nanos::NEVER));
             items.find_map(|item| self.redeem(lane, item).ok())
-        })
+        };
+        let lanes = || self.queue.lanes_for(priority);
+        let Some(gates) = self.queue.gates(priority) else {
+            return lanes().find_map(take);
+        };
+        let take_at_gate = |by, limit| take(&gates.first(by, limit)?.1.line(priority).lane);
+        // A gate goes first if it has the oldest task, so that a tenant's backlog displaces its own.
+        let oldest = lanes().fold(Nanos::NEVER, |limit, lane| lane.least(By::Deadline, limit));
+        take_at_gate(By::Deadline, oldest)
+            .or_else(|| lanes().find_map(take))
+            .or_else(|| take_at_gate(By::OneShot, Nanos::NEVER))
     }
 
     /// Cancels a task for want of room. `take_room` is called before the task's destructor, or a waiter

@@ -3,7 +3,9 @@
 use std::mem;
 
 use super::context::is_reserved_worker;
-use super::{Engine, Entry, Profile, Role, RunGuard, Scopes, Step, TaskRef, enter, profile_of};
+use super::{
+    Engine, Entry, Profile, Role, RunGuard, Scopes, Step, TaskRef, enter, gate_of, profile_of,
+};
 use crate::clock::Nanos;
 use crate::observe::{Recorder, Task, TaskInfo};
 use crate::queue::{Access, Priority};
@@ -79,7 +81,8 @@ impl Engine {
         self.apply_shutdown(&task);
     }
 
-    /// Runs the task if it is due. `now` was read just before the entry was popped.
+    /// Runs the task if it is due. `now` was read just before the entry was popped. If the task has
+    /// a gate, the caller has taken its slots, and this frees them.
     #[inline]
     pub(super) fn run(
         &self,
@@ -91,6 +94,7 @@ impl Engine {
         self.notify(mem::replace(&mut runner.unsent, Notify::Nobody));
         let (profile, kind) = (profile_of(&entry), entry.kind());
         let scopes = self.scopes(profile.group.as_deref());
+        let slots = gate_of(&entry).map(|gate| self.slots(gate));
         if scopes.group.is_some() && kind.needs_worker && scopes.phase() >= Phase::Stopped {
             // Dropping the entry leaves the task pending. The thread that is stopping the group finds
             // the task among the members and hands it back, or else its submitter cancels it.
@@ -102,6 +106,7 @@ impl Engine {
                 AfterStart::Run(guard, deadline) => break (guard, deadline),
                 AfterStart::Expired(guard) => {
                     self.record_expiry(&entry);
+                    drop(slots);
                     self.clean_up(scopes, guard);
                     return Step::Expired;
                 }
@@ -138,6 +143,7 @@ impl Engine {
             false => running.run_once(guard),
         });
         let step = running.step;
+        drop(slots);
         match rearmed {
             Some(ended) => self.requeue(runner, entry, ended),
             None if kind.is_one_shot && entry.is_unique() && scopes.group.is_none() => {
@@ -219,7 +225,7 @@ impl Running<'_> {
             scopes.for_each(|scope| scope.counts.count_many(Event::Expired, lost));
             if next > run.started.min(self.runner.horizon) {
                 self.step = Step::LostRun(since);
-                return self.rearm(guard, next, run.started);
+                return self.rearm(guard, next, engine.clock.now());
             }
             // Now, since after another wait in the queue this run might be too late as well.
             run.deadline = next;

@@ -90,11 +90,18 @@ impl Engine {
         // With the fence in `plan_to_shed`: see the module's protocol.
         fence(SeqCst);
         let (limit, mut next, mut late) = (Cell::new(now), Nanos::NEVER, Vec::new());
+        let (is_late, mut items) = (|expiry| expiry < now, Vec::new());
         for lane in self.queue.task_lanes() {
-            let mut items = Vec::new();
-            let bounds = lane.look(By::Expiry, &limit, |expiry| expiry < now, &mut items);
-            next = next.min(bounds[By::Expiry as usize]);
-            late.extend((items.into_iter()).filter_map(|item| self.redeem(lane, item).ok()));
+            next =
+                next.min(lane.look(By::Expiry, &limit, is_late, &mut items)[By::Expiry as usize]);
+            late.extend((items.drain(..)).filter_map(|item| self.redeem(lane, item).ok()));
+        }
+        for (priority, gates) in self.queue.all_gates() {
+            if let Some(gate) = gates.look(By::Expiry, &limit, is_late, &mut items) {
+                let lane = &gate.line(priority).lane;
+                late.extend((items.drain(..)).filter_map(|item| self.redeem(lane, item).ok()));
+            }
+            next = next.min(gates.least(By::Expiry));
         }
         if self.expiries.next.lower(next, Relaxed) {
             self.host.wake_timer_thread();

@@ -24,7 +24,7 @@ use std::{fmt, iter};
 use super::{Engine, Scope, Scopes, TaskRef, profile_of};
 use crate::clock::Nanos;
 use crate::observe::Label;
-use crate::scope::Phase;
+use crate::scope::{Limits, Phase};
 use crate::task::{AfterCancel, AfterShutdown, AtShutdown, Ending, TaskId, UnstartedFn};
 use crate::util::shard::ShardCount;
 use crate::util::sync::{Arc, fence};
@@ -81,8 +81,10 @@ impl fmt::Debug for Unstarted {
 
 impl Engine {
     /// Makes a group inside `parent`, or inside the scheduler.
-    pub(crate) fn new_group(&self, parent: Option<&Arc<Scope>>, capacity: usize) -> Arc<Scope> {
-        let group = Arc::new(Scope::new(ShardCount::ONE, capacity, parent.cloned()));
+    pub(crate) fn new_group(&self, parent: Option<&Arc<Scope>>, limits: Limits) -> Arc<Scope> {
+        let mut group = Scope::new(ShardCount::ONE, limits.capacity, parent.cloned());
+        (limits.max_running).inspect(|&runs| group.limit_runs(runs, &self.queue));
+        let group = Arc::new(group);
         let parent = parent.map_or(&self.root, |parent| parent);
         if parent.counts.enter_uncharged().is_err() {
             group.close(Phase::Terminated);
@@ -205,10 +207,15 @@ impl Engine {
     /// handle to tell, so until shutdown it waits on.
     pub(crate) fn abandon_queue(&self) {
         let mut abandoned = Vec::new();
-        self.visit_queued(|task| {
+        let mut abandon = |task: TaskRef| {
             let waits_on = task.kind().is_timer && !self.scopes_of(&task).is_shutdown();
             abandoned.extend((task.kind().needs_worker && !waits_on).then_some(task));
-        });
+        };
+        self.visit_queued(&mut abandon);
+        for group in self.root.descendants(|_| true) {
+            let lines = group.own_gate().into_iter().flat_map(|gate| gate.lines());
+            lines.for_each(|(_, line)| line.lane.walk(&mut abandon));
+        }
         self.cancel_all(abandoned, Ending::Abandoned, None);
     }
 
@@ -296,6 +303,7 @@ impl Engine {
     }
 
     fn terminate_group(&self, group: &Scope, parent: &Scope) {
+        group.own_gate().inspect(|gate| self.close_gate(gate));
         group.raise(Phase::Terminated);
         if let Some(group) = parent.remove_child(group.id) {
             self.callback_or_postpone(move || group.termination.wake_all());

@@ -4,7 +4,7 @@
 //!    scope refuses, the caller still has its closure.
 //! 2. [`ShardRef::launch`] then makes the task, and puts it in the wheel or the workers' queue.
 
-use super::{Entry, RawJoinHandle, ShardRef, TaskRef};
+use super::{Entry, Gate, RawJoinHandle, ShardRef, TaskRef};
 use crate::clock::Nanos;
 use crate::error::RejectReason;
 use crate::scope::{Event, Phase};
@@ -34,6 +34,7 @@ pub(crate) enum SubmitMode {
 pub(crate) enum Admission {
     /// It waits, with a unit of this shard's capacity.
     Charged(Shard),
+    /// It holds the slots of its gates.
     RunOnCaller,
     Discard,
 }
@@ -57,7 +58,7 @@ impl ShardRef {
     #[inline(always)]
     pub(crate) fn admit(&self, mode: SubmitMode) -> Result<Admission, RejectReason> {
         let entered = match mode {
-            SubmitMode::Inline => self.enter_uncharged(Admission::RunOnCaller),
+            SubmitMode::Inline => self.enter_inline(),
             SubmitMode::Reserved(shard) => self.enter_reserved(shard),
             _ => match self.scopes().enter() {
                 Ok(shard) => Ok(Admission::Charged(shard)),
@@ -74,6 +75,21 @@ impl ShardRef {
     pub(super) fn enter_uncharged(&self, then: Admission) -> Result<Admission, RejectReason> {
         (self.scopes().enter_uncharged()).map_err(|(why, _)| self.after_refusal(why))?;
         Ok(then)
+    }
+
+    #[cold]
+    fn enter_inline(&self) -> Result<Admission, RejectReason> {
+        (self.gate().into_iter().flat_map(Gate::chain)).for_each(|gate| gate.force_entry());
+        self.enter_on_caller()
+    }
+
+    /// The caller has taken the slots for the run. They are freed if it is refused.
+    pub(super) fn enter_on_caller(&self) -> Result<Admission, RejectReason> {
+        (self.enter_uncharged(Admission::RunOnCaller)).inspect_err(|_| self.free_slots())
+    }
+
+    fn free_slots(&self) {
+        drop(self.gate().map(|gate| self.engine.slots(gate)));
     }
 
     fn enter_reserved(&self, shard: Shard) -> Result<Admission, RejectReason> {
@@ -96,8 +112,10 @@ impl ShardRef {
 
     #[cold]
     fn undo(&self, admission: Admission, reason: RejectReason) -> RejectReason {
-        if let Admission::Charged(shard) = admission {
-            self.scopes().return_unit(shard);
+        match admission {
+            Admission::Charged(shard) => self.scopes().return_unit(shard),
+            Admission::RunOnCaller => self.free_slots(),
+            Admission::Discard => {}
         }
         self.engine.leave(self.scopes(), None);
         self.reject(reason)
@@ -156,25 +174,34 @@ impl ShardRef {
     #[inline(always)]
     fn send_due(&self, admission: Admission, entry: Entry, task: Option<&TaskRef>, now: Nanos) {
         match admission {
-            Admission::Charged(_) => self.engine.enqueue(entry, now),
-            Admission::RunOnCaller => return self.engine.run_on_caller(entry),
-            Admission::Discard => return self.engine.discard_then(entry, || ()),
+            Admission::Charged(_) => {
+                // First, so that its run finds it listed. A push takes a cancel in its stride.
+                self.add_member(&entry);
+                self.engine.enqueue(entry, now);
+                task.inspect(|task| self.apply_shutdown(task));
+            }
+            Admission::RunOnCaller => self.engine.run_on_caller(entry),
+            Admission::Discard => self.engine.discard_then(entry, || ()),
         }
-        task.inspect(|task| self.enrol(task));
     }
 
     #[inline]
     fn insert_new(&self, entry: Entry, task: &TaskRef, deadline: Nanos) {
         let notify = (self.engine.timers_for(&self.profile)).insert_new(entry, task, deadline);
         self.engine.notify(notify);
-        self.enrol(task);
+        // Only now, since that insertion relies on no shutdown of the group finding the task.
+        self.add_member(task);
+        self.apply_shutdown(task);
     }
 
-    /// Only once the task is on its way, so that no shutdown of its group cancels it before that.
     #[inline(always)]
-    fn enrol(&self, task: &TaskRef) {
+    fn add_member(&self, task: &TaskRef) {
+        (self.profile.group.as_ref()).inspect(|group| group.add_member(task));
+    }
+
+    #[inline(always)]
+    fn apply_shutdown(&self, task: &TaskRef) {
         if self.profile.group.is_some() || self.engine.phase() != Phase::Running {
-            (self.profile.group.as_ref()).inspect(|group| group.add_member(task));
             self.engine.apply_shutdown(task);
         }
     }

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
 use super::Handle;
-use crate::scope::Phase;
+use crate::scope::{Limits, Phase};
 use crate::task::WaiterKey;
 
 impl Handle {
@@ -14,7 +14,7 @@ impl Handle {
     ///
     /// After a shutdown it gives a group that has already terminated.
     pub fn group(&self) -> Group {
-        self.group_with_capacity(usize::MAX)
+        self.group_with(Limits::new())
     }
 
     /// Makes a [`Group`] in which at most `pending` tasks may wait.
@@ -34,8 +34,29 @@ impl Handle {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn group_with_capacity(&self, pending: usize) -> Group {
+        self.group_with(Limits::new().capacity(pending))
+    }
+
+    /// Makes a [`Group`] with these [`Limits`].
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::sync::mpsc;
+    /// # use tourbillon::{Limits, Scheduler};
+    /// let pool = Scheduler::new(4)?;
+    /// let serial = pool.group_with(Limits::new().max_running(1));
+    /// let (sender, received) = mpsc::channel();
+    /// for n in 0..100 {
+    ///     let sender = sender.clone();
+    ///     serial.execute(move || sender.send(n).unwrap())?;
+    /// }
+    /// assert!(received.iter().take(100).eq(0..100));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn group_with(&self, limits: Limits) -> Group {
         let handle = self.derive(|profile| {
-            profile.group = Some(self.engine().new_group(profile.group.as_ref(), pending));
+            profile.group = Some(self.engine().new_group(profile.group.as_ref(), limits));
         });
         Group { handle }
     }

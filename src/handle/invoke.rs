@@ -143,6 +143,8 @@ impl Handle {
                 continue;
             } else if outstanding == 0 {
                 break Err(failure);
+            } else if self.engine().is_inside_serial_run(self.scopes().group) {
+                break Err(InvokeAnyError::TimedOut);
             } else if let Ok(index) = ended.recv_timeout(limit.left()) {
                 index
             } else {

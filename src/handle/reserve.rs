@@ -69,7 +69,7 @@ impl Handle {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn reserve_blocking(&self, timeout: Duration) -> Result<Permit, RejectReason> {
-        let timeout = if self.engine().is_inside_own_loop() {
+        let timeout = if self.engine().holds_up_room(self.scopes()) {
             Duration::ZERO
         } else {
             timeout

@@ -17,7 +17,7 @@ pub(super) const BLOCK: usize = scaled(64, 2);
 
 /// For each [`By`], a rank that no item of a block is before. It is not raised when an item leaves. A
 /// search that finds it too low corrects it, so each item pays for a bounded number of looks.
-pub(super) type Bounds = [Nanos; By::ALL.len()];
+pub(crate) type Bounds = [Nanos; By::ALL.len()];
 /// Of a block that has not been looked at since an item was added.
 pub(super) const UNKNOWN: Bounds = [Nanos::ZERO; By::ALL.len()];
 

@@ -9,7 +9,9 @@ use std::mem;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::backlog::{BLOCK, Backlog, BlockId, Bounds, UNKNOWN};
-use super::{By, Item};
+use super::gate::Spent;
+use super::item::Work;
+use super::{By, Item, Other};
 use crate::clock::Nanos;
 use crate::task::{Entry, Owner, TaskRef};
 use crate::util::OutOfMemory;
@@ -75,21 +77,29 @@ impl<O: Owner> Lane<O> {
     ) -> Result<Self, OutOfMemory> {
         // `ArrayQueue::new` aborts if there is no memory, so ask for as much first.
         Vec::<(usize, Item<O>)>::new().try_reserve_exact(preallocate)?;
-        Ok(Self {
-            queue: match preallocate {
-                0 => Mpmc::List(SegQueue::default()),
-                _ => Mpmc::Ring(ArrayQueue::new(preallocate)),
-            },
+        let mut lane = Self::growing(min_dead, access);
+        if preallocate > 0 {
+            lane.queue = Mpmc::Ring(ArrayQueue::new(preallocate));
+            lane.head.lock().backlog = Backlog::with_capacity(preallocate);
+            // Sweeping allocates, and would give no preallocated memory back.
+            lane.min_dead = min_dead.max(preallocate);
+        }
+        Ok(lane)
+    }
+
+    /// A lane that allocates as it needs to.
+    pub(super) fn growing(min_dead: usize, access: Access) -> Self {
+        Self {
+            queue: Mpmc::List(SegQueue::default()),
             access,
             head: FairMutex::new(Head {
-                backlog: Backlog::with_capacity(preallocate),
+                backlog: Backlog::with_capacity(0),
                 swept: 0,
             }),
             backlog_len: AtomicUsize::new(0),
             dead: AtomicIsize::new(0),
-            // Sweeping allocates, and would give no preallocated memory back.
-            min_dead: min_dead.max(preallocate),
-        })
+            min_dead,
+        }
     }
 
     #[inline]
@@ -112,6 +122,11 @@ impl<O: Owner> Lane<O> {
         }
     }
 
+    /// Puts an item ahead of those in the MPMC queue. It waits for other threads only by sleeping.
+    pub(crate) fn push_ahead(&self, item: Item<O>) {
+        self.lock().head.backlog.push(item);
+    }
+
     /// For one of several consumers. It may overtake items that are being looked at just then.
     #[inline]
     pub(crate) fn pop(&self) -> Option<Item<O>> {
@@ -131,22 +146,37 @@ impl<O: Owner> Lane<O> {
         }
     }
 
-    /// How many items there are, dead ones included.
-    fn len(&self) -> usize {
-        either!(&self.queue, len) + self.backlog_len.load(Relaxed)
+    /// How many items there are, dead ones included. It is too high while the lane is being looked at.
+    pub(super) fn len(&self) -> usize {
+        let queued = either!(&self.queue, len);
+        // As in `is_empty`.
+        fence(Acquire);
+        queued + self.backlog_len.load(Relaxed)
     }
 
     pub(super) fn live(&self) -> usize {
         (self.len()).saturating_add_signed(-self.dead.load(Relaxed).max(0))
     }
 
-    /// The entry of an item that has left this lane, or else a reference to its task.
+    /// The entry of an item that has left this lane.
     #[inline]
-    pub(crate) fn redeem(&self, item: Item<O>) -> Result<Entry<O>, TaskRef<O>> {
-        (item.task.redeem(item.ticket)).inspect_err(|_| _ = self.dead.fetch_sub(1, Relaxed))
+    pub(crate) fn redeem(&self, item: Item<O>) -> Result<Entry<O>, Other<O>> {
+        let dead = match item.work {
+            Work::Task(task, ticket) => match task.redeem(ticket) {
+                Ok(entry) => return Ok(entry),
+                Err(task) => Other::Dead(task),
+            },
+            Work::Turn(gate, priority) => match gate.spend(priority) {
+                Spent::Entered => return Err(Other::Entered(gate, priority)),
+                Spent::Full => return Err(Other::Wasted(gate)),
+                Spent::Closed => Other::DeadTurn,
+            },
+        };
+        self.dead.fetch_sub(1, Relaxed);
+        Err(dead)
     }
 
-    /// Counts an item whose ticket the caller has taken back.
+    /// Counts an item whose ticket the caller has taken back, or whose gate it has closed.
     pub(crate) fn note_dead(&self) -> Sweep {
         self.dead.fetch_add(1, Relaxed);
         self.wants_sweep()
@@ -171,7 +201,7 @@ impl<O: Owner> Lane<O> {
             locked.fill(BLOCK);
         }
         let (id, _) = locked.head.backlog.first_from(from);
-        (locked.head.backlog).visit(id, |item, _| item.live_task().is_none(), &mut dead);
+        (locked.head.backlog).visit(id, |item, _| item.is_dead(), &mut dead);
         locked.head.swept = match id < locked.head.backlog.last_block() {
             true => id + 1,
             false if either!(&self.queue, is_empty) => 0,
@@ -248,16 +278,16 @@ impl<O: Owner> Lane<O> {
         taken
     }
 
-    /// The earliest deadline of a live item, if that is before `limit`, and otherwise `limit`.
-    pub(crate) fn earliest(&self, limit: Nanos) -> Nanos {
+    /// The least rank of an item, if that is before `limit`, and otherwise `limit`.
+    pub(crate) fn least(&self, by: By, limit: Nanos) -> Nanos {
         let limit = Cell::new(limit);
-        let note = |deadline: Nanos| limit.set(limit.get().min(deadline));
-        // As a rule the first is the earliest, and then no block has to be looked at again.
+        let note = |rank: Nanos| limit.set(limit.get().min(rank));
+        // As a rule the first is the least, and then no block has to be looked at again.
         if !self.is_empty() {
-            (self.lock().front()).inspect(|first| note(first.ranks()[By::Deadline as usize]));
+            (self.lock().front()).inspect(|first| note(first.ranks()[by as usize]));
         }
-        self.search(By::Deadline, &limit, |deadline| {
-            note(deadline);
+        self.search(by, &limit, |rank| {
+            note(rank);
             false
         });
         limit.get()
@@ -266,7 +296,7 @@ impl<O: Owner> Lane<O> {
     /// Whether a live item has a deadline before `limit`.
     #[cold]
     pub(crate) fn has_any_before(&self, limit: Nanos) -> bool {
-        self.earliest(limit) < limit
+        self.least(By::Start, limit) < limit
     }
 
     /// Pops the first item, unless it is live and not due before `limit`. Then it takes one that is:
@@ -274,12 +304,12 @@ impl<O: Owner> Lane<O> {
     #[cold]
     pub(crate) fn pop_before(&self, limit: Nanos) -> Option<Item<O>> {
         let mut locked = self.lock();
-        let deadline = locked.front()?.ranks()[By::Deadline as usize];
+        let deadline = locked.front()?.ranks()[By::Start as usize];
         if deadline < limit || deadline.is_never() {
             return locked.pop();
         }
         drop(locked);
-        self.take_first(By::Deadline, limit)
+        self.take_first(By::Start, limit)
     }
 
     /// Takes the first item that a search by `by` finds before `limit`.

@@ -3,20 +3,24 @@
 //! A lane holds [`Item`]s, and an item names its task's [`Ticket`]. An item cannot be taken out of the
 //! middle of a lane without a lock, but its ticket can be taken back. That is what a cancel does, and
 //! so does a move to a later time. The item is then *dead*: whoever pops it drops it, and a lane that
-//! is half dead is swept.
+//! is half dead is swept. The tasks of a group with a limit on its runs wait at its [`Gate`] instead.
 
 mod backlog;
+mod gate;
+mod gates;
+mod item;
 mod lane;
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use self::backlog::Bounds;
+pub(crate) use self::gate::Gate;
+pub(crate) use self::gates::Gates;
+pub(crate) use self::item::{By, Item, Other, expiry};
 pub(crate) use self::lane::{Access, Lane, Sweep};
-use crate::clock::Nanos;
-use crate::task::{Entry, Owner, TaskRef, Ticket};
+use crate::task::{Owner, TaskId, Ticket};
 use crate::util::OutOfMemory;
 use crate::util::once_box::OnceBox;
-use crate::util::sync::{AtomicBool, scaled};
+use crate::util::sync::{Arc, AtomicBool, scaled};
 
 /// So many dead items, 150 KiB with their tasks, may wait in each lane for a worker to drop them.
 const MIN_DEAD: usize = scaled(2048, 1);
@@ -138,76 +142,6 @@ impl LaneId {
     }
 }
 
-/// What a search of a lane goes by.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum By {
-    Deadline,
-    /// One-shots come first.
-    OneShot,
-    /// The last time at which a one-shot may start.
-    Expiry,
-}
-
-impl By {
-    const ALL: [Self; 3] = [Self::Deadline, Self::OneShot, Self::Expiry];
-}
-
-/// The last time at which a one-shot that is due at `deadline` may start.
-#[inline]
-pub(crate) fn expiry<O: Owner>(task: &TaskRef<O>, deadline: Nanos) -> Nanos {
-    let limit = task.owner().and_then(|owner| owner.max_lateness());
-    (limit.filter(|_| task.kind().is_one_shot)).map_or(Nanos::NEVER, |limit| deadline.after(limit))
-}
-
-/// One stay of a task in a lane.
-pub(crate) struct Item<O: Owner> {
-    task: TaskRef<O>,
-    ticket: Ticket,
-    /// When the task came due, or was submitted if that was later.
-    pub(crate) since: Nanos,
-}
-
-impl<O: Owner> Item<O> {
-    /// Hands the entry back if its task has been cancelled, or moved to after `now`.
-    #[inline]
-    pub(crate) fn new(
-        entry: Entry<O>,
-        lane: LaneId,
-        since: Nanos,
-        now: Nanos,
-    ) -> Result<Self, Entry<O>> {
-        let ticket = Ticket::new(lane.index());
-        let task = entry.into_queued(ticket, now)?;
-        Ok(Self {
-            task,
-            ticket,
-            since,
-        })
-    }
-
-    /// The task, unless this item is dead.
-    pub(crate) fn live_task(&self) -> Option<&TaskRef<O>> {
-        (self.task.ticket() == Some(self.ticket)).then_some(&self.task)
-    }
-
-    /// Where each kind of search puts this item. A dead one is never found.
-    fn ranks(&self) -> Bounds {
-        let Some(deadline) = self.live_task().and_then(|task| task.state().deadline()) else {
-            return By::ALL.map(|_| Nanos::NEVER);
-        };
-        By::ALL.map(|by| match by {
-            By::Deadline => deadline,
-            By::OneShot if self.task.kind().is_one_shot => Nanos::ZERO,
-            By::OneShot => Nanos::NEVER,
-            By::Expiry => expiry(&self.task, deadline),
-        })
-    }
-
-    fn prefetch(&self) {
-        self.task.address().prefetch();
-    }
-}
-
 /// How a scheduler's lanes are made.
 #[derive(Clone, Copy)]
 pub(crate) struct Layout {
@@ -239,6 +173,8 @@ pub(crate) struct Queue<O: Owner> {
     ordinary: Vec<Lane<O>>,
     /// Made before the first `High` handle is.
     urgent: OnceBox<Vec<Lane<O>>>,
+    /// By priority. Made with the first gate.
+    gates: OnceBox<[Gates<O>; 3]>,
     layout: Layout,
     /// No worker will come again, so whoever pushes must empty the lanes.
     is_closed: AtomicBool,
@@ -249,6 +185,7 @@ impl<O: Owner> Queue<O> {
         Ok(Self {
             ordinary: layout.lanes(Tier::Ordinary)?,
             urgent: OnceBox::default(),
+            gates: OnceBox::default(),
             layout,
             is_closed: AtomicBool::new(false),
         })
@@ -257,6 +194,26 @@ impl<O: Owner> Queue<O> {
     pub(crate) fn add_urgent_lanes(&self) -> Result<(), OutOfMemory> {
         let make = || self.layout.lanes(Tier::Urgent).map(Box::new);
         self.urgent.get_or_try_init(make).map(drop)
+    }
+
+    pub(crate) fn new_gate(
+        &self,
+        id: TaskId,
+        limit: usize,
+        outer: Option<Arc<Gate<O>>>,
+    ) -> Arc<Gate<O>> {
+        let ascending = [Priority::Low, Priority::Normal, Priority::High];
+        (self.gates).get_or_init(|| Box::new(ascending.map(Gates::new)));
+        Arc::new(Gate::new(id, limit, self.layout.urgent, outer))
+    }
+
+    /// `None` until a gate has been made.
+    pub(crate) fn gates(&self, priority: Priority) -> Option<&Gates<O>> {
+        Some(&self.gates.get()?[priority as usize])
+    }
+
+    pub(crate) fn all_gates(&self) -> impl Iterator<Item = (Priority, &Gates<O>)> {
+        (Priority::DESCENDING.into_iter()).filter_map(|own| Some((own, self.gates(own)?)))
     }
 
     /// The lanes of a tier, in the order of [`Tier::lanes`]. There are none until it is in use.
@@ -294,8 +251,8 @@ impl<O: Owner> Queue<O> {
         (Priority::DESCENDING.into_iter()).flat_map(|priority| self.lanes_for(priority))
     }
 
-    /// How many tasks wait here. It is exact when no other call is in flight.
-    pub(crate) fn live_tasks(&self) -> usize {
+    /// How many tasks and turns wait for a worker. It is exact when no other call is in flight.
+    pub(crate) fn live(&self) -> usize {
         self.task_lanes().map(Lane::live).sum()
     }
 

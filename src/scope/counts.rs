@@ -47,9 +47,10 @@ pub struct Metrics {
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
     Completed,
-    /// A group's task was given a ticket in the workers' queue.
+    /// A group's task was given a ticket. The root counts only how it differs from the length of the
+    /// scheduler's lanes: a task came to a gate, or a turn left those lanes.
     Queued,
-    /// Its ticket was redeemed or taken back.
+    /// The opposite.
     Dequeued,
     /// Of a run that returns no capacity. `Outflow::started` has the rest.
     RunStarted,
@@ -270,6 +271,14 @@ impl Counts {
         self.0.iter().map(pending).sum()
     }
 
+    /// How many more `Queued` than `Dequeued` there have been.
+    pub(crate) fn queued(&self) -> isize {
+        // Acquire keeps the loads in order: see `metrics`.
+        let count = |account: &Account, event| account.tally.events[event as usize].load(Acquire);
+        let total = |event| (self.0.iter().map(|account| count(account, event))).sum::<u64>();
+        total(Event::Queued).wrapping_sub(total(Event::Dequeued)) as isize
+    }
+
     pub(crate) fn metrics(&self) -> Metrics {
         // A gauge reads its beginnings before its ends, so that it never shows more than its limit.
         // Acquire keeps the loads in that order.
@@ -286,7 +295,7 @@ impl Counts {
         Metrics {
             pending: self.pending(),
             running: gauge(runs, &run_ends),
-            queued: gauge(total(Event::Queued), &[Event::Dequeued]),
+            queued: self.queued().max(0) as usize,
             sleeping: gauge(total(Event::SleepStarted), &[Event::SleepEnded]),
             workers: 0,
             completed: total(Event::Completed),

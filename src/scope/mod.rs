@@ -5,6 +5,7 @@
 //! until it terminates, so a parent never terminates first.
 
 mod counts;
+mod limits;
 mod phase;
 mod waitlist;
 
@@ -14,10 +15,12 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 pub use self::counts::Metrics;
 pub(crate) use self::counts::{Counts, Event};
+pub use self::limits::Limits;
 pub(crate) use self::phase::Phase;
 use self::phase::PhaseCell;
 pub(crate) use self::waitlist::{Number, Status, Waitlist};
 use crate::error::RejectReason;
+use crate::queue::{Gate, Queue};
 use crate::task::{Owner, TaskId, TaskRef, Waiters};
 use crate::util::fair::FairMutex;
 use crate::util::meter;
@@ -35,6 +38,8 @@ pub(crate) struct Scope<O: Owner> {
     pub(crate) counts: Counts,
     phase: PhaseCell,
     pub(crate) termination: Waiters,
+    /// Where its due tasks wait: this group's own gate, or else the nearest around it.
+    pub(crate) gate: Option<Arc<Gate<O>>>,
     /// The group around this one. There is none for the root and for the groups right below it.
     parent: Option<Arc<Self>>,
     /// The groups right below this one that have not terminated.
@@ -51,10 +56,20 @@ impl<O: Owner> Scope<O> {
             counts: Counts::new(shards, capacity),
             phase: PhaseCell::default(),
             termination: Waiters::default(),
+            gate: parent.as_ref().and_then(|parent| parent.gate.clone()),
             parent,
             children: Mutex::default(),
             members: FairMutex::default(),
         }
+    }
+
+    /// Gives a group a gate of its own, for so many runs at once.
+    pub(crate) fn limit_runs(&mut self, runs: usize, queue: &Queue<O>) {
+        self.gate = Some(queue.new_gate(self.id.0, runs, self.gate.take()));
+    }
+
+    pub(crate) fn own_gate(&self) -> Option<&Arc<Gate<O>>> {
+        self.gate.as_ref().filter(|gate| gate.id == self.id.0)
     }
 
     #[inline]

@@ -39,6 +39,10 @@ impl<K: Copy + Ord, V, B: Copy + Ord, const N: usize> Index<K, V, B, N> {
         Some(container)
     }
 
+    pub(crate) fn bounds(&self, key: K) -> Option<[B; N]> {
+        self.containers.get(&key).map(|&(bounds, _)| bounds)
+    }
+
     /// The first container from `key` on.
     #[inline]
     pub(crate) fn first_from(&mut self, key: K) -> Option<(K, &mut V)> {
