@@ -78,6 +78,14 @@ fn dispatch(work: Work, timer: Timer) -> Option<Sample> {
         (Work::Urgent(work), Timer::Heap) => without_priorities(work, leak(Heap::new()))?,
         (Work::Urgent(work), Timer::TokioTask) => without_priorities(work, leak(TokioTask::new()))?,
 
+        (Work::Tenants(work), Timer::Tourbillon) => {
+            let timer = Tourbillon::new();
+            work.run(&timer.serial(), &timer.grouped())
+        }
+        (Work::Serial { tasks, groups }, Timer::Tourbillon) => {
+            execute(leak(SerialGroups::new(groups)), tasks)
+        }
+
         (Work::Groups(work), Timer::Tourbillon) => work.run(Tourbillon::new().handle()),
 
         (Work::Crowd { timers, lead }, Timer::Tourbillon) => crowd(timers, lead),

@@ -17,7 +17,7 @@ needs JDK 25.
 
   --timer NAME[,NAME]...  Measure only these timers, in every workload that they can run
   --all                   Add the workloads and timers that a default run leaves out to save time
-  --runs N                Take the median of N runs (default 3; 5 for execute; 1 with --quick)
+  --runs N                Take the median of N runs (default 3; 5 for execute and serial; 1 with --quick)
   --json FILE             Write the results there too, for benches/plot.py
   --quick                 Shrink every workload: a check that all works, not a measurement
   --against EXE           Add the tourbillon in another build of this program, as `against`

@@ -18,7 +18,7 @@ pub use self::queues::{Nexus, OwnQueue, TokioUtil};
 pub use self::rayon::Rayon;
 pub use self::sleep_loop::SleepLoop;
 pub use self::tokio::{TokioSleep, TokioTask, TokioTimeout};
-pub use self::tourbillon::{ProcessTimer, Tourbillon};
+pub use self::tourbillon::{ProcessTimer, SerialGroups, Tourbillon};
 
 pub const WORKERS: usize = 2;
 

@@ -1,9 +1,12 @@
 //! This crate's `Scheduler`, and its timer for the whole process.
 
+use std::cell::Cell;
 use std::mem;
 use std::time::{Duration, Instant};
 
-use tourbillon::{Builder, Handle, Priority, Repeat, Scheduler, TaskHandle, TimeoutError, time};
+use tourbillon::{
+    Builder, Group, Handle, Limits, Priority, Repeat, Scheduler, TaskHandle, TimeoutError, time,
+};
 
 use super::{Enter, Execute, Fire, Periodic, Schedule, Sleep, Timeout, WORKERS};
 
@@ -60,7 +63,15 @@ impl Tourbillon {
 
     /// The same scheduler, through a group that lasts as long.
     pub fn grouped(&self) -> Self {
-        let group = self.0.group();
+        Self::keep(self.0.group())
+    }
+
+    /// As `grouped`, through a group that runs one task at a time.
+    pub fn serial(&self) -> Self {
+        Self::keep(self.0.group_with(Limits::new().max_running(1)))
+    }
+
+    fn keep(group: Group) -> Self {
         let handle = group.handle();
         mem::forget(group);
         Self(handle)
@@ -132,6 +143,32 @@ impl Timeout for Tourbillon {
         future: impl Future<Output = ()> + Send,
     ) -> impl Future<Output = Result<(), Self::Error>> + Send {
         self.0.timeout(limit, future)
+    }
+}
+
+/// Groups of one scheduler that each run one task at a time, and are given tasks in turn.
+pub struct SerialGroups {
+    groups: Vec<Tourbillon>,
+    next: Cell<usize>,
+}
+
+impl SerialGroups {
+    pub fn new(groups: usize) -> Self {
+        let timer = Tourbillon::new();
+        Self {
+            groups: Vec::from_iter((0..groups).map(|_| timer.serial())),
+            next: Cell::new(0),
+        }
+    }
+}
+
+impl Execute for SerialGroups {
+    #[inline]
+    fn execute(&self, task: impl FnOnce() + Send + 'static) {
+        let turn = self.next.get();
+        self.groups[turn].execute(task);
+        let is_last = turn + 1 == self.groups.len();
+        self.next.set(if is_last { 0 } else { turn + 1 });
     }
 }
 

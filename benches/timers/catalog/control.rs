@@ -91,3 +91,31 @@ pub fn urgent(size: Size) -> Vec<Workload> {
         ),
     ]
 }
+
+pub fn tenants(size: Size) -> Vec<Workload> {
+    vec![
+        Workload::new(
+            "serial",
+            "As `execute`, through 1,000 groups in turn, each with `max_running(1)`. Per task.",
+            Work::Serial {
+                tasks: size.count(2_000_000),
+                groups: 1000,
+            },
+            &[Tourbillon],
+            &[TIME, CPU_PER_OPERATION],
+        )
+        // As many as `execute`, with which it is compared.
+        .runs(5),
+        Workload::new(
+            "tenants",
+            "Lateness of one group's 1 ms `Normal` task for 1 s, while another, with `max_running(1)`, has 20,000 jobs of 200 µs queued. CPU time includes the jobs.",
+            Work::Tenants(Heartbeat {
+                jobs: size.count(20_000),
+                job: Duration::from_micros(200),
+                span: size.millis(1000),
+            }),
+            &[Tourbillon],
+            &[P50, P99, MAX, CPU, EARLY],
+        ),
+    ]
+}

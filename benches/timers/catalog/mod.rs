@@ -99,6 +99,7 @@ pub fn workloads(size: Size) -> Vec<Workload> {
         firing::periodic,
         control::control,
         control::urgent,
+        control::tenants,
         others::queues,
         others::others,
         others::floors,

@@ -55,6 +55,8 @@ const TARGETS: &[Target] = &[
     target("urgent-crowd", P99, Plus(1e6, Peer(SleepLoop))),
     target("urgent-ticks", P99, Plus(1e6, Peer(SleepLoop))),
     target("urgent-snapshots", P99, Plus(1e6, Peer(SleepLoop))),
+    target("serial", TIME, Times(2.5, Own("execute"))),
+    target("tenants", P50, AtMost(300e3)),
     target("execute", TIME, Times(0.75, Peer(Rayon))),
     target("queue-hold", TIME, Times(0.9, BestQueue)).of(Queue),
     target("queue-hold", BYTES, AtMost(44.0)).of(Queue),

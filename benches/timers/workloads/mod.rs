@@ -53,6 +53,12 @@ pub enum Work {
     },
     Heartbeat(Heartbeat),
     Urgent(Urgent),
+    /// The jobs go to a group that runs one at a time, and the probe to another group.
+    Tenants(Heartbeat),
+    Serial {
+        tasks: usize,
+        groups: usize,
+    },
     Groups(Groups),
     Crowd {
         timers: usize,
