@@ -14,7 +14,7 @@ use crate::util::sync::{Arc, AtomicU64, Mutex, fence, lock};
 
 /// A run in progress.
 pub(super) struct Current {
-    sequence: u64,
+    pub(super) sequence: u64,
     pub(super) id: TaskId,
     pub(super) run: Run,
     pub(super) label: Label,
@@ -28,8 +28,6 @@ pub(super) struct RunSlot {
     deadline: AtomicNanos,
     started: AtomicNanos,
     label: Mutex<Label>,
-    /// The sequence of the last run that was reported as stalled. Only the timer thread uses it.
-    reported: AtomicU64,
 }
 
 /// The one writer of a [`RunSlot`].
@@ -48,7 +46,6 @@ impl Recorder {
             deadline: AtomicNanos::new(Nanos::ZERO),
             started: AtomicNanos::new(Nanos::NEVER),
             label: Mutex::new(label),
-            reported: AtomicU64::new(0),
         });
         Self { slot, label }
     }
@@ -97,11 +94,6 @@ impl RunSlot {
     /// When the latest run began, even if it is over.
     pub(super) fn last_start(&self) -> Nanos {
         self.started.load(Relaxed)
-    }
-
-    /// Returns whether this is the first call for `run`.
-    pub(super) fn mark_reported(&self, run: &Current) -> bool {
-        self.reported.swap(run.sequence, Relaxed) != run.sequence
     }
 }
 

@@ -238,6 +238,19 @@ fn a_task_that_holds_up_a_shutdown_is_reported() {
 }
 
 #[test]
+fn a_worker_that_is_stuck_dropping_a_result_is_running_and_is_reported() {
+    let (report, reports) = mpsc::channel();
+    let builder = one_worker().on_stall(ms(20), move |task| _ = report.send(task.id()));
+    let pool = builder.build().unwrap();
+    let (first, (destructor, pass)) = (block_worker(&pool), gate());
+    let id = pool.submit(|| on_drop(pass)).unwrap().id();
+    first.open();
+    destructor.await_arrival();
+    assert_eq!(pool.metrics().running, 1);
+    while reports.recv_timeout(PATIENCE).unwrap() != id {}
+}
+
+#[test]
 fn short_runs_and_hosts_without_threads_report_no_stall() {
     for (kind, after) in Kind::ALL.into_iter().zip([NOW, NOW, NEVER]) {
         let (stalls, log) = Log::pair();

@@ -16,7 +16,7 @@ use crate::process::supervised;
 use crate::support::load::client::Client;
 use crate::support::load::target::Target;
 use crate::support::load::{delay, witness};
-use crate::support::{HOUR, PATIENCE, finish, wait_until_idle};
+use crate::support::{HOUR, PATIENCE, block_worker, finish, wait_until_idle};
 
 const PAUSE: Duration = Duration::from_millis(500);
 const PERIOD: Duration = Duration::from_millis(10);
@@ -158,6 +158,27 @@ fn a_pause_cuts_no_wait_short() {
             }
             scheduler.schedule(PAUSE / 5, stop_this_process).unwrap();
         });
+    });
+}
+
+/// With the shorter limit the pause outlasts it. With the longer, the pause is over before the limit.
+#[test]
+fn a_pause_is_not_taken_for_a_stall_and_hides_none() {
+    paused_once(|| {
+        let limits = [PAUSE * 4 / 5, PAUSE * 6 / 5];
+        let watched = limits.map(|limit| {
+            let (report, reports) = mpsc::channel();
+            let builder = Scheduler::builder().workers(1);
+            let builder = builder.on_stall(limit, move |_| _ = report.send(Instant::now()));
+            (builder.build().unwrap(), reports)
+        });
+        let start = Instant::now();
+        let _gates = watched.each_ref().map(|(pool, _)| block_worker(pool));
+        stop_this_process();
+        for ((_, reports), limit) in watched.iter().zip(limits) {
+            let lasted = reports.recv_timeout(PATIENCE).unwrap() - start;
+            assert!(lasted >= PAUSE + limit * 3 / 4, "{lasted:?} of {limit:?}");
+        }
     });
 }
 
