@@ -3,9 +3,9 @@
 use std::error::Error;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::{fmt, io, iter, thread};
 
 use tourbillon::{Builder, ConfigError, Handle, RejectReason, Scheduler, TaskHandle, TaskStatus};
@@ -22,7 +22,7 @@ const CAUSE: &str = "the thread quota is used up";
 /// How many more threads a factory will start.
 #[derive(Default)]
 struct Quota {
-    left: AtomicUsize,
+    left: Mutex<usize>,
     refusals: AtomicUsize,
 }
 
@@ -32,21 +32,19 @@ impl Quota {
         quota.set(threads);
         let shared = quota.clone();
         let builder = Scheduler::builder().thread_factory(move |spec| {
-            if shared
-                .left
-                .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
-                .is_err()
-            {
+            let mut left = shared.left.lock().unwrap();
+            let Some(fewer) = left.checked_sub(1) else {
                 shared.refusals.fetch_add(1, Relaxed);
                 return Err(io::Error::other(CAUSE));
-            }
+            };
+            *left = fewer;
             thread::Builder::new().spawn(|| spec.run())
         });
         (builder, quota)
     }
 
     fn set(&self, threads: usize) {
-        self.left.store(threads, Relaxed);
+        *self.left.lock().unwrap() = threads;
     }
 
     fn wait_for_refusal(&self) {
