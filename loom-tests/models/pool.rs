@@ -115,17 +115,38 @@ fn slow_task() -> (impl FnOnce() + Send, impl FnOnce(), impl FnOnce()) {
     (task, wait_for_start, unblock)
 }
 
-fn run_a_task(scheduler: &Scheduler) {
-    let (wait, open) = gate();
-    begin();
-    scheduler.execute(open).unwrap();
-    wait();
+/// A lazy pool whose first worker does not begin until `model` calls its second argument.
+fn check_starting(workers: usize, model: fn(&Scheduler, Box<dyn FnOnce()>)) {
+    check(move || {
+        stop_exploring();
+        let (hold, release) = gate();
+        let hold = Mutex::new(Some(hold));
+        let factory = move |spec: ThreadSpec| {
+            let hold = (hold.lock().unwrap()).take_if(|_| spec.worker_index().is_some());
+            Ok(spawn(move || {
+                hold.into_iter().for_each(|hold| hold());
+                spec.run();
+            }))
+        };
+        let builder = Builder::new().workers(workers).lazy_start(true);
+        let scheduler = builder.thread_factory(factory).build().unwrap();
+        settle();
+        model(&scheduler, Box::new(release));
+        stop_exploring();
+    });
 }
 
-/// The submission starts the worker, which finds nothing unless the push is quicker.
+/// The worker finds nothing after its task, unless the push is quicker.
 #[test]
 fn a_push_against_the_worker_going_to_sleep() {
-    check_pool(|builder| builder.lazy_start(true), run_a_task);
+    check_workers(1, |scheduler, _| {
+        let [(block, unblock), (wait, open)] = [gate(), gate()];
+        scheduler.execute(block).unwrap();
+        begin();
+        unblock();
+        scheduler.execute(open).unwrap();
+        wait();
+    });
 }
 
 #[test]
@@ -166,13 +187,61 @@ fn a_push_against_the_last_worker_retiring() {
 /// The timer thread finds a task and no idle worker, just as the one that was started for it begins.
 #[test]
 fn a_starting_worker_against_a_second_being_started() {
-    check_pool(
-        |builder| builder.workers(2).lazy_start(true),
-        |scheduler| {
-            run_a_task(scheduler);
+    check_starting(2, |scheduler, release| {
+        let (wait, open) = gate();
+        scheduler.execute(open).unwrap();
+        explore();
+        release();
+        wait();
+        assert_eq!(scheduler.metrics().workers, 1);
+    });
+}
+
+/// The timer thread has been woken for nothing, and is planning its next sleep.
+#[test]
+fn an_order_for_a_worker_against_the_timer_thread_going_to_sleep() {
+    check_starting(1, |scheduler, release| {
+        scheduler.set_workers(1).unwrap();
+        explore();
+        let timer = scheduler.timer(|| ()).unwrap();
+        verify(|| {
             assert_eq!(scheduler.metrics().workers, 1);
-        },
-    );
+            drop(timer);
+            release();
+        });
+    });
+}
+
+/// The timer thread arrives just as the submitter loses patience. Exactly one starts the worker.
+#[test]
+fn an_order_being_withdrawn_against_the_timer_thread_serving_it() {
+    check(|| {
+        stop_exploring();
+        let (workers, (hold, release)) = (Arc::new(AtomicUsize::new(0)), gate());
+        let (started, hold) = (workers.clone(), Mutex::new(Some(hold)));
+        let factory = move |spec: ThreadSpec| {
+            let hold = hold.lock().unwrap().take();
+            if hold.is_none() {
+                started.fetch_add(1, SeqCst);
+                // The race has been settled, and the rest follows one schedule.
+                loom::skip_branch();
+            }
+            Ok(spawn(move || {
+                if let Some(hold) = hold {
+                    hold();
+                    settle();
+                    explore();
+                    advance_clock(Duration::from_millis(100));
+                }
+                spec.run();
+            }))
+        };
+        let builder = Builder::new().workers(1).lazy_start(true);
+        let scheduler = builder.thread_factory(factory).build().unwrap();
+        release();
+        scheduler.submit(|| ()).unwrap().join().unwrap();
+        assert_eq!(workers.load(SeqCst), 1);
+    });
 }
 
 /// The second push wakes nobody if the first worker is still searching, so that worker must.

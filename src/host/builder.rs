@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
-use std::sync::LazyLock;
 use std::time::Duration;
 use std::{fmt, io, thread};
 
@@ -17,6 +16,7 @@ use crate::handle::Handle;
 use crate::observe::{Hook, Hooks, Task, TaskInfo, TaskSnapshot};
 use crate::pool::{Factory, Pool, PoolSettings, ThreadSpec, check_workers};
 use crate::queue::Access;
+use crate::util::platform;
 use crate::util::shard::ShardCount;
 use crate::util::sync::{Arc, JoinHandle, Mutex};
 use crate::util::trace::Spans;
@@ -27,9 +27,10 @@ use crate::wheel::{NAP, Patience};
 const PREALLOCATED_SHARDS: usize = 8;
 const PREALLOCATED_TASKS_PER_SHARD: usize = 4096;
 
-/// Asked once, because it reads several files.
-static CORES: LazyLock<NonZeroUsize> =
-    LazyLock::new(|| thread::available_parallelism().unwrap_or(NonZeroUsize::MIN));
+/// The available parallelism of the process. std answers for the calling thread, which may be pinned.
+fn cores() -> NonZeroUsize {
+    platform::with_main_threads_cores(thread::available_parallelism).unwrap_or(NonZeroUsize::MIN)
+}
 
 /// The settings for a [`Scheduler`], a [`Driver`] or a [`Simulation`].
 ///
@@ -50,6 +51,8 @@ static CORES: LazyLock<NonZeroUsize> =
 pub struct Builder {
     settings: Settings,
     pool: PoolSettings,
+    /// Its default is left to `build`, because asking for it reads several files.
+    workers: Option<usize>,
     jitter_seed: Option<u64>,
     factory: Hook<Factory>,
     hooks: Hooks,
@@ -80,7 +83,6 @@ impl Builder {
                 jitter_seed: 0,
             },
             pool: PoolSettings {
-                workers: CORES.get().min(MAX_WORKERS),
                 reserved_workers: 0,
                 name: "tourbillon".to_owned(),
                 stack_size: None,
@@ -88,15 +90,17 @@ impl Builder {
                 keep_alive: None,
                 spin: Duration::ZERO,
             },
+            workers: None,
             jitter_seed: None,
             factory: Hook::default(),
             hooks: Hooks::default(),
         }
     }
 
-    /// Sets the number of workers, from 1 to 4096. The default is the available parallelism.
+    /// Sets the number of workers, from 1 to 4096. The default is the available parallelism, counted
+    /// over the cores of the main thread and of the one that calls [`build`](Self::build).
     pub fn workers(mut self, n: usize) -> Self {
-        self.pool.workers = n;
+        self.workers = Some(n);
         self
     }
 
@@ -138,6 +142,11 @@ impl Builder {
 
     /// Starts every thread through `f`, which calls [`ThreadSpec::run`] on a new thread.
     ///
+    /// [`build`](Self::build) calls `f` for the first threads, and the timer thread for later ones. So on
+    /// Linux a later worker inherits the timer thread's cores, nice value and policy, and not those of a
+    /// submitter. Only if a hook or a waker holds up the timer thread for 100 ms does the thread that
+    /// needs the worker call `f` itself.
+    ///
     /// # Examples
     ///
     /// ```
@@ -164,7 +173,7 @@ impl Builder {
     }
 
     /// Starts one worker with each submission, until there are enough. By default all start in
-    /// [`build`](Self::build).
+    /// [`build`](Self::build). With [`keep_alive`](Self::keep_alive) they start as they return there.
     ///
     /// # Examples
     ///
@@ -386,7 +395,8 @@ impl Builder {
     /// Calls `f` once for each run that has lasted `after`, while it is still running. A run that
     /// ends at about that time may be missed. Hosts without threads ignore it.
     ///
-    /// The timer thread calls it, so it works when every worker is stuck, and it should be quick.
+    /// The timer thread calls it, so it works when every worker is stuck, and it should be quick. A
+    /// time in which the whole process is stopped counts as at most a quarter of `after`.
     ///
     /// # Examples
     ///
@@ -439,14 +449,17 @@ impl Builder {
         self
     }
 
-    /// Builds a scheduler with threads of its own.
+    /// Builds a scheduler with threads of its own. They inherit the calling thread's settings.
     ///
     /// # Errors
     ///
     /// If the number of workers or the capacity is out of range, the thread name holds a NUL, there
     /// is no memory to preallocate, or a thread cannot start. No thread is left behind.
     pub fn build(mut self) -> Result<Scheduler, ConfigError> {
-        check_workers(self.pool.workers)?;
+        let cores = cores();
+        self.settings.shards = ShardCount::for_cores(cores);
+        let workers = self.workers.unwrap_or(cores.get().min(MAX_WORKERS));
+        check_workers(workers)?;
         check_workers(self.pool.reserved_workers.max(1))?;
         if self.pool.name.contains('\0') {
             return Err(ConfigError::NulInThreadName);
@@ -455,6 +468,7 @@ impl Builder {
             self.settings.patience.nap = NAP;
         }
         let pool = Arc::new(Pool::new(
+            workers,
             self.pool.clone(),
             std::mem::take(&mut self.factory),
         ));
@@ -487,9 +501,10 @@ impl Builder {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn build_driver(
-        self,
+        mut self,
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Result<Driver, ConfigError> {
+        self.settings.shards = ShardCount::for_cores(cores());
         let waker = Arc::new(LoopWaker::new(Box::new(wake)));
         let handle = self.into_handle(waker.clone(), Clock::real(), Threads::Borrowed)?;
         Ok(Driver::new(handle, waker))
@@ -523,9 +538,8 @@ impl Builder {
         if threads == Threads::Own && self.pool.reserved_workers > 0 {
             settings.urgent_access = Access::Exclusive;
         }
-        // A simulation keeps one shard and one seed, so that it is the same in every run.
+        // A simulation keeps one seed, as it keeps one shard, so that it is the same in every run.
         if clock.is_real() {
-            settings.shards = ShardCount::for_cores(*CORES);
             settings.jitter_seed = RandomState::new().hash_one(());
         }
         if settings.preallocate > 0 {
@@ -543,6 +557,7 @@ impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
             .field("settings", &self.settings)
+            .field("workers", &self.workers)
             .field("pool", &self.pool)
             .finish_non_exhaustive()
     }

@@ -20,7 +20,9 @@ use crate::util::sync::{self, Arc};
 /// [`await_termination`](Handle::await_termination) first.
 ///
 /// Dropped from one of its own tasks or hooks, it does the same without waiting.
-/// So it does on Windows from a thread-local's destructor, during which no other thread can exit.
+/// So it does on Windows under the loader lock, without which no thread can exit: that is where Rust
+/// before 1.98 destroys thread-locals. In a Windows process that is exiting it does nothing, since the
+/// threads have been killed.
 ///
 /// # Forking
 ///
@@ -100,6 +102,9 @@ impl Scheduler {
 
 impl Drop for Scheduler {
     fn drop(&mut self) {
+        if sync::are_other_threads_killed() {
+            return;
+        }
         let engine = self.engine();
         engine.shut_down(engine.scopes(None), Phase::Closing, None);
         let can_wait = !engine.is_calling() && sync::can_wait_for_threads();

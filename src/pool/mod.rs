@@ -20,6 +20,7 @@
 //! busy that wheel is covered like the other, and the last to stop being idle sees to it in `cover`.
 
 mod idle;
+mod orders;
 mod registry;
 mod spawner;
 mod spec;
@@ -33,6 +34,7 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 use self::idle::{Help, Idle};
+use self::orders::Orders;
 use self::registry::Registry;
 pub(crate) use self::registry::check_workers;
 pub use self::spec::ThreadSpec;
@@ -41,7 +43,6 @@ use crate::engine::{Engine, Host};
 use crate::error::{ConfigError, RejectReason};
 use crate::observe::Hook;
 use crate::queue::{LaneId, Tier};
-use crate::util::platform::Inherited;
 use crate::util::sync::{Arc, AtomicUsize, JoinHandle, Mutex, Parker, fence, scaled};
 
 /// How long after a deadline the timer thread steps in. It is above the time that a worker takes to
@@ -57,7 +58,6 @@ pub(crate) type Factory = dyn Fn(ThreadSpec) -> io::Result<JoinHandle<()>> + Sen
 
 #[derive(Clone, Debug)]
 pub(crate) struct PoolSettings {
-    pub(crate) workers: usize,
     pub(crate) reserved_workers: usize,
     pub(crate) name: String,
     pub(crate) stack_size: Option<usize>,
@@ -69,8 +69,6 @@ pub(crate) struct PoolSettings {
 pub(crate) struct Pool {
     settings: PoolSettings,
     factory: Hook<Factory>,
-    /// What each thread starts with: the settings of the one that built the pool.
-    inherited: Inherited,
     /// How many ordinary workers there are, and should be. Both change under the registry's lock.
     live: AtomicUsize,
     target: AtomicUsize,
@@ -81,20 +79,24 @@ pub(crate) struct Pool {
     alarm: CachePadded<AtomicNanos>,
     timer_thread: CachePadded<Parker>,
     registry: Mutex<Registry>,
+    orders: Orders,
+    /// The threads that have not been joined.
+    threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl Pool {
-    pub(crate) fn new(settings: PoolSettings, factory: Hook<Factory>) -> Self {
+    pub(crate) fn new(workers: usize, settings: PoolSettings, factory: Hook<Factory>) -> Self {
         Self {
             factory,
-            inherited: Inherited::of_this_thread(),
             live: AtomicUsize::new(0),
-            target: AtomicUsize::new(settings.workers),
+            target: AtomicUsize::new(workers),
             idle: Idle::new(),
             reserved: Idle::new(),
             alarm: AtomicNanos::new(AWAY).into(),
             timer_thread: CachePadded::default(),
             registry: Mutex::default(),
+            orders: Orders::default(),
+            threads: Mutex::default(),
             settings,
         }
     }
@@ -201,9 +203,11 @@ impl Host for Arc<Pool> {
         self.timer_thread.unpark();
     }
 
-    /// Starts a worker, if the pool starts them on demand or has none.
+    /// Starts a worker if there is none, or if each submission is to add one. Under `keep_alive` none
+    /// is: timeouts that never come due would keep starting workers that only retire again.
     fn ensure_worker(&self, engine: &Arc<Engine>) -> Result<(), RejectReason> {
-        let wanted = self.live() == 0 || (self.settings.lazy_start && self.is_short());
+        let adds_one = self.settings.lazy_start && self.settings.keep_alive.is_none();
+        let wanted = self.live() == 0 || (adds_one && self.is_short());
         if wanted && !Pool::try_start_worker(self, engine) && self.live() == 0 {
             return Err(RejectReason::NoWorker);
         }
@@ -215,8 +219,7 @@ impl Host for Arc<Pool> {
     }
 
     fn set_workers(&self, engine: &Arc<Engine>, count: usize) -> Result<(), ConfigError> {
-        let previous = self.retarget(count);
-        Pool::fill(self, engine).inspect_err(|_| _ = self.retarget(previous))
+        Pool::resize(self, engine, count)
     }
 
     fn terminating(&self) {

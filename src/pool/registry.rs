@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 use std::{io, mem};
 
 use super::Pool;
+use super::orders::PATIENCE;
 use super::spec::{Job, ThreadSpec};
 use crate::engine::Engine;
 use crate::error::{ConfigError, MAX_WORKERS};
 use crate::scope::Phase;
+use crate::util::platform;
 use crate::util::sync::{self, Arc, JoinHandle, lock};
 use crate::util::unwind::{Payload, contain};
 
@@ -34,36 +37,51 @@ pub(super) struct Registry {
     pub(super) never_ran: usize,
     /// That has happened since a worker last began.
     pub(super) is_failing: bool,
-    threads: Vec<JoinHandle<()>>,
 }
 
 impl Pool {
+    /// Starts the first threads, which all inherit from the calling one.
     pub(crate) fn start(this: &Arc<Self>, engine: &Arc<Engine>) -> Result<(), ConfigError> {
-        Self::spawn(this, engine, Job::Timer).map_err(ConfigError::Spawn)?;
-        for index in 0..this.settings.reserved_workers {
-            let job = Job::Reserved(index);
-            Self::spawn(this, engine, job).map_err(ConfigError::Spawn)?;
+        let spawn = |spec| this.spawn(engine, spec);
+        let reserved = (0..this.settings.reserved_workers).map(Job::Reserved);
+        for job in [Job::Timer].into_iter().chain(reserved) {
+            spawn(ThreadSpec::new(engine, this, job)).map_err(ConfigError::Spawn)?;
         }
-        Self::fill(this, engine)?;
+        Self::fill(this, engine, spawn)?;
         match engine.phase() {
             Phase::Running => Ok(()),
             _ => Err(ConfigError::Spawn(spec_not_run())),
         }
     }
 
+    /// Changes the number of workers, unless one that is missing cannot start.
+    pub(super) fn resize(
+        this: &Arc<Self>,
+        engine: &Arc<Engine>,
+        count: usize,
+    ) -> Result<(), ConfigError> {
+        let previous = this.retarget(count);
+        let order = |spec| this.order(engine, spec, Duration::MAX);
+        Self::fill(this, engine, order).inspect_err(|_| _ = this.retarget(previous))
+    }
+
     /// Starts the workers that are missing, unless that is left to demand.
-    pub(super) fn fill(this: &Arc<Self>, engine: &Arc<Engine>) -> Result<(), ConfigError> {
-        if !this.settings.lazy_start {
-            // Counted first: under `keep_alive` they may leave as fast as they start.
-            for _ in this.live()..this.target.load(Relaxed) {
-                Self::start_worker(this, engine).map_err(ConfigError::Spawn)?;
-            }
+    fn fill(
+        this: &Arc<Self>,
+        engine: &Arc<Engine>,
+        start: impl Fn(ThreadSpec) -> io::Result<()>,
+    ) -> Result<(), ConfigError> {
+        if this.settings.lazy_start {
+            return Ok(());
         }
-        Ok(())
+        // Counted first: under `keep_alive` they may leave as fast as they start.
+        let missing = this.live()..this.target.load(Relaxed);
+        let mut specs = missing.filter_map(|_| Self::enlist(this, engine));
+        specs.try_for_each(start).map_err(ConfigError::Spawn)
     }
 
     /// Sets how many workers there should be, and returns the number before.
-    pub(super) fn retarget(&self, count: usize) -> usize {
+    fn retarget(&self, count: usize) -> usize {
         let registry = lock(&self.registry);
         let previous = self.target.swap(count, Relaxed);
         drop(registry);
@@ -71,34 +89,39 @@ impl Pool {
         previous
     }
 
-    /// For a caller that cannot pass the error on. Returns whether all went well.
+    /// Starts a worker, unless there are enough. Returns whether all went well.
     #[cold]
     pub(super) fn try_start_worker(this: &Arc<Self>, engine: &Arc<Engine>) -> bool {
+        let order = |spec| this.order(engine, spec, PATIENCE);
+        let outcome = Self::enlist(this, engine).map_or(Ok(()), order);
         // The error may be a thread factory's own, with a destructor that panics.
-        (Self::start_worker(this, engine).map_err(|error| engine.callback(|| drop(error)))).is_ok()
+        (outcome.map_err(|error| engine.callback(|| drop(error)))).is_ok()
     }
 
-    /// Starts a worker, unless there are enough.
-    fn start_worker(this: &Arc<Self>, engine: &Arc<Engine>) -> io::Result<()> {
+    /// Counts one more worker as live, unless there are enough.
+    fn enlist(this: &Arc<Self>, engine: &Arc<Engine>) -> Option<ThreadSpec> {
         let mut registry = lock(&this.registry);
         if !this.is_short() || engine.phase() >= Phase::Stopped {
-            return Ok(());
+            return None;
         }
         let live = this.live.fetch_add(1, Relaxed);
         let index = registry.vacant.pop_first().unwrap_or(live);
         registry.starting += 1;
         drop(registry);
-        Self::spawn(this, engine, Job::Starting(index))
+        Some(ThreadSpec::new(engine, this, Job::Starting(index)))
     }
 
-    fn spawn(this: &Arc<Self>, engine: &Arc<Engine>, job: Job) -> io::Result<()> {
-        let spec = ThreadSpec::new(engine, this, job);
-        this.reap();
-        let never_ran = lock(&this.registry).never_ran;
-        let thread = this.inherited.lend(|| this.call_factory(engine, spec))?;
-        let mut registry = lock(&this.registry);
-        registry.threads.extend(thread);
-        match registry.never_ran == never_ran || engine.phase() >= Phase::Stopped {
+    /// Starts a thread from this one, unless the scheduler has stopped.
+    pub(super) fn spawn(&self, engine: &Engine, spec: ThreadSpec) -> io::Result<()> {
+        if engine.phase() >= Phase::Stopped {
+            return Ok(());
+        }
+        self.reap();
+        let never_ran = lock(&self.registry).never_ran;
+        let thread = platform::with_usual_timed_waits(|| self.call_factory(engine, spec))?;
+        lock(&self.threads).extend(thread);
+        let has_run = lock(&self.registry).never_ran == never_ran;
+        match has_run || engine.phase() >= Phase::Stopped {
             true => Ok(()),
             false => Err(spec_not_run()),
         }
@@ -126,19 +149,23 @@ impl Pool {
         }
     }
 
-    /// Lets go of the threads that have ended, since each keeps its stack while its handle is held.
+    /// Joins the threads that have exited, since each keeps its stack until then. It waits for none:
+    /// a thread that is destroying its thread-locals may be waiting for the caller.
     pub(super) fn reap(&self) {
-        let mut registry = lock(&self.registry);
-        let (ended, others): (Vec<_>, _) =
-            (mem::take(&mut registry.threads).into_iter()).partition(sync::has_exited);
-        registry.threads = others;
-        drop(registry);
-        contain(|| drop(ended));
+        let (mut threads, mut joined) = (lock(&self.threads), Vec::new());
+        for thread in mem::take(&mut *threads) {
+            match sync::try_join(thread) {
+                Ok(thread) => joined.push(thread),
+                Err(thread) => threads.push(thread),
+            }
+        }
+        drop(threads);
+        contain(|| drop(joined));
     }
 
     /// Waits for every thread to exit, after termination.
     pub(crate) fn join(&self) {
-        let next = || lock(&self.registry).threads.pop();
+        let next = || lock(&self.threads).pop();
         while let Some(thread) = next() {
             drop(sync::join(thread).map_err(Payload::new));
         }
@@ -146,6 +173,6 @@ impl Pool {
 
     #[cfg(test)]
     pub(crate) fn thread_handles(&self) -> usize {
-        lock(&self.registry).threads.len()
+        lock(&self.threads).len()
     }
 }

@@ -19,8 +19,10 @@ pub(super) struct Spawner {
 }
 
 impl Spawner {
-    /// Starts a worker if a task is waiting for one. Returns when to look again, if at all.
+    /// Starts the workers that were ordered, and one if a task is waiting for one. Returns when to look
+    /// again, if at all.
     pub(super) fn meet_demand(&mut self, engine: &Arc<Engine>, pool: &Arc<Pool>) -> Option<Nanos> {
+        pool.serve_orders(engine);
         // Under the lock, so that no worker goes from starting to searching between the looks. One that
         // is starting will ask for the next: when it takes a task, or fails to start.
         let registry = pool.is_short().then(|| lock(&pool.registry));

@@ -7,6 +7,7 @@ use super::worker::{self, Class};
 use super::{Pool, timer_thread};
 use crate::engine::{Engine, Role, enter};
 use crate::error::MAX_WORKERS;
+use crate::scope::Phase;
 use crate::util::platform;
 use crate::util::sync::{Arc, lock};
 
@@ -60,7 +61,7 @@ impl ThreadSpec {
         let Self { mut guard, .. } = self;
         let (engine, pool) = (guard.engine.clone(), guard.pool.clone());
         let work = || match guard.job {
-            Job::Timer => timer_thread::run(&engine, &pool),
+            Job::Timer => pool.as_timer_thread(|| timer_thread::run(&engine, &pool)),
             Job::Reserved(index) => worker::run(&engine, &pool, Class::Reserved, index, &mut guard),
             Job::Starting(index) => worker::run(&engine, &pool, Class::Ordinary, index, &mut guard),
             Job::Working(_) | Job::None => unreachable!("only this call begins a job"),
@@ -156,7 +157,7 @@ impl Drop for WorkerGuard {
             Job::Starting(_) | Job::Working(_) | Job::None => {
                 self.leave_if(|_| true);
                 self.pool.hand_over(&self.engine);
-                if self.pool.settings.keep_alive.is_some() {
+                if self.engine.phase() < Phase::Stopped {
                     self.pool.reap();
                 }
             }

@@ -74,7 +74,8 @@ pub use self::timeout::{Elapsed, Timeout, timeout, timeout_at};
 pub use self::tokio::enter_tokio_clock;
 use crate::handle::{Entered, Handle};
 use crate::host::Scheduler;
-use crate::util::sync;
+use crate::pool::ThreadSpec;
+use crate::util::{platform, sync};
 
 /// The time on the clock that a timer made here would use. It starts no thread.
 ///
@@ -120,7 +121,16 @@ fn process_timer() -> &'static Handle {
     static TIMER: OnceLock<Scheduler> = OnceLock::new();
     let timer: &Scheduler = TIMER.get_or_init(|| {
         let builder = Scheduler::builder().workers(1).lazy_start(true);
-        builder.build().expect("cannot start the process's timer")
+        let timer = builder.thread_factory(spawn_on_main_threads_cores).build();
+        timer.expect("cannot start the process's timer")
     });
     timer
+}
+
+/// The thread that first needs the process's timer may be pinned.
+fn spawn_on_main_threads_cores(spec: ThreadSpec) -> std::io::Result<sync::JoinHandle<()>> {
+    sync::spawn(spec.builder(), || {
+        platform::move_to_main_threads_cores();
+        spec.run();
+    })
 }

@@ -1,6 +1,8 @@
 //! A `Scheduler`'s threads: their names and factory, and how they come and go.
 
+use std::cell::Cell;
 use std::hint::black_box;
+use std::sync::Mutex;
 use std::thread;
 use std::time::Instant;
 
@@ -414,4 +416,128 @@ fn a_timer_outlasts_a_time_without_workers() {
     counter.allow(1);
     eventually(|| tally.runs() == 1);
     assert!(timer.arm(HOUR));
+}
+
+#[test]
+fn under_keep_alive_a_trickle_of_tasks_keeps_few_workers() {
+    let builder = Scheduler::builder().workers(100).keep_alive(ms(300));
+    let scheduler = builder.build().unwrap();
+    eventually(|| {
+        finish(scheduler.submit(|| ()).unwrap()).unwrap();
+        scheduler.metrics().workers <= 2
+    });
+}
+
+#[test]
+fn under_keep_alive_timeouts_that_never_come_due_start_one_lazy_worker() {
+    let counter = ThreadCounter::default();
+    let builder = counter.builder().workers(100).lazy_start(true);
+    let scheduler = builder.keep_alive(HOUR).build().unwrap();
+    for _ in 0..2000 {
+        assert!(scheduler.schedule(HOUR, || ()).unwrap().cancel());
+    }
+    assert_eq!((counter.started(), counter.live_workers()), (2, 1));
+    assert_parallelism(&scheduler, 100);
+}
+
+/// Occupies a worker until the first gate opens. Its thread's exit then waits at the second.
+fn block_worker_and_its_exit(handle: &Handle) -> (Gate, Gate) {
+    thread_local!(static BUFFER: Cell<Option<Box<dyn Send>>> = const { Cell::new(None) });
+    let (exit, flush) = gate();
+    let (run, _) = start_blocked(handle, || BUFFER.set(Some(Box::new(on_drop(flush)))));
+    (run, exit)
+}
+
+#[test]
+#[cfg_attr(
+    windows,
+    ignore = "no thread may start while another holds the loader lock"
+)]
+fn dropping_waits_for_workers_that_left_earlier_and_nothing_else_does() {
+    for keep_alive in [ms(1), HOUR] {
+        let scheduler = one_worker().workers(3).keep_alive(keep_alive);
+        let scheduler = scheduler.build().unwrap();
+        let stays = block_worker(&scheduler);
+        let leavers = [(); 2].map(|()| block_worker_and_its_exit(&scheduler));
+        if keep_alive == HOUR {
+            scheduler.set_workers(1).unwrap();
+        }
+        let exits = leavers.map(|(run, exit)| {
+            run.open();
+            exit.await_arrival();
+            exit
+        });
+        // The pool looks for threads to join whenever one starts.
+        scheduler.set_workers(3).unwrap();
+        finish(scheduler.submit(|| ()).unwrap()).unwrap();
+        stays.open();
+
+        let dropping = in_background(|| drop(scheduler));
+        for exit in exits {
+            dropping.assert_blocked();
+            exit.open();
+        }
+        dropping.result();
+    }
+}
+
+#[test]
+fn the_timer_thread_starts_every_worker_after_the_build() {
+    let (spawners, log) = Log::pair();
+    let builder = one_worker().workers(2).lazy_start(true).thread_name("pool");
+    let builder = builder.thread_factory(move |spec| {
+        log.push(thread::current().name() == Some("pool-timer"));
+        spec.builder().spawn(|| spec.run())
+    });
+    let scheduler = builder.build().unwrap();
+    start_async_timer(&scheduler, ms(20))();
+    assert_parallelism(&scheduler, 2);
+    assert_eq!(spawners.take(), [false, true, true]);
+}
+
+#[test]
+fn a_waker_on_the_timer_thread_can_submit_the_first_task() {
+    let scheduler = one_worker().lazy_start(true).build().unwrap();
+    let (handle, tally) = (scheduler.handle(), Tally::default());
+    let counted = tally.clone();
+    let submit = move || handle.execute(counted.task()).unwrap();
+    let _sleep = sleep_calling(&scheduler, Instant::now() + ms(5), submit);
+    eventually(|| tally.runs() == 1);
+}
+
+#[test]
+fn workers_start_or_are_refused_while_a_waker_holds_up_the_timer_thread() {
+    let counter = ThreadCounter::default();
+    let builder = counter.builder().workers(1).lazy_start(true);
+    let scheduler = builder.build().unwrap();
+    let (waker, pass) = gate();
+    let pass = Mutex::new(pass);
+    let block = move || pass.lock().unwrap()();
+    let _sleep = sleep_calling(&scheduler, Instant::now() + ms(5), block);
+    waker.await_arrival();
+
+    counter.allow(0);
+    let refused = refusal(scheduler.submit(|| ()));
+    assert_eq!(refused, Some(RejectReason::NoWorker));
+    counter.allow(9);
+    finish(scheduler.submit(|| ()).unwrap()).unwrap();
+    waker.open();
+    assert_parallelism(&scheduler, 1);
+}
+
+/// The factory may be waiting for a lock that the submitter holds, such as that of standard output.
+#[test]
+fn a_submitter_does_not_wait_for_ever_for_the_factory() {
+    let (factory, pass) = gate();
+    let pass = Mutex::new(pass);
+    let builder = one_worker().lazy_start(true).thread_factory(move |spec| {
+        (spec.worker_index()).inspect(|_| pass.lock().unwrap()());
+        spec.builder().spawn(|| spec.run())
+    });
+    let scheduler = builder.build().unwrap();
+    start_async_timer(&scheduler, ms(20))();
+    let handle = scheduler.handle();
+    let task = in_background(move || handle.submit(|| ()).unwrap()).result();
+    factory.open();
+    finish(task).unwrap();
 }

@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 use std::iter;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tourbillon::{RejectReason, Scheduler};
 
@@ -78,6 +79,11 @@ fn a_pool_recovers_after_its_workers_stacks_have_reached_the_cap() {
 
     isolated(|| {
         let builder = Scheduler::builder().workers(BURST).stack_size(STACK);
+        static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+        let builder = builder.thread_factory(|spec| {
+            let started = spec.builder().spawn(|| spec.run());
+            started.inspect_err(|_| HAS_FAILED.store(true, Relaxed))
+        });
         let scheduler = builder.lazy_start(true).keep_alive(MOMENT).build().unwrap();
         // Stacks and the allocator's arenas are multiples of 64 MiB, so the odd part stays free.
         cap_memory(4 * STACK + 32 * MIB);
@@ -88,7 +94,7 @@ fn a_pool_recovers_after_its_workers_stacks_have_reached_the_cap() {
                     .take(BURST)
                     .map(|(gate, pass)| (gate, scheduler.submit(pass).unwrap()))
                     .unzip();
-                assert!(scheduler.metrics().workers < BURST, "the cap was not met");
+                wait_until("the cap is met", || HAS_FAILED.swap(false, Relaxed));
                 drop(gates);
                 tasks.into_iter().for_each(|task| finish(task).unwrap());
             });

@@ -114,3 +114,56 @@ mod after_std_has_cleaned_up {
         assert!(finish(task).is_err());
     }
 }
+
+/// Windows kills the other threads first, and then calls the exiting thread's destructors.
+#[cfg(windows)]
+mod at_the_exit_of_the_process {
+    use std::env;
+    use std::ffi::c_void;
+    use std::process::{self, Command};
+
+    use windows_sys::Win32::System::Threading::{FlsAlloc, FlsSetValue};
+
+    use super::*;
+
+    const CHILD_MARK: &str = "TOURBILLON_TEST_CHILD";
+    const CODE: i32 = 42;
+
+    /// Runs this test again in a child, which has `keep` store a busy scheduler and then exits.
+    fn assert_exits_cleanly(keep: fn(Scheduler)) {
+        if env::var_os(CHILD_MARK).is_some() {
+            let scheduler = Scheduler::new(1).unwrap();
+            let _gate = block_worker(&scheduler);
+            keep(scheduler);
+            process::exit(CODE);
+        }
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.args([thread::current().name().unwrap(), "--exact"]);
+        let mut child = command.env(CHILD_MARK, "1").spawn().unwrap();
+        let start = std::time::Instant::now();
+        while child.try_wait().unwrap().is_none() && start.elapsed() < PATIENCE {
+            thread::sleep(ms(10));
+        }
+        let _ = child.kill();
+        assert_eq!(child.wait().unwrap().code(), Some(CODE));
+    }
+
+    #[test]
+    fn a_scheduler_in_a_thread_local_is_no_obstacle() {
+        assert_exits_cleanly(|scheduler| KEPT.set(Some(scheduler)));
+    }
+
+    /// From Rust 1.98 on, that is where std destroys thread-locals.
+    #[test]
+    fn nor_is_one_in_fiber_local_storage() {
+        unsafe extern "system" fn destructor(value: *const c_void) {
+            // SAFETY: the value was made from such a box, and is destroyed once.
+            drop(unsafe { Box::from_raw(value.cast::<Scheduler>().cast_mut()) });
+        }
+        assert_exits_cleanly(|scheduler| {
+            let value = Box::into_raw(Box::new(scheduler)).cast();
+            // SAFETY: the destructor takes such a value.
+            assert_ne!(unsafe { FlsSetValue(FlsAlloc(Some(destructor)), value) }, 0);
+        });
+    }
+}

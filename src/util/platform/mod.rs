@@ -2,16 +2,16 @@
 
 #[cfg(not(tourbillon_loom))]
 pub(super) mod exit;
-mod inherited;
 mod memory;
+mod settings;
 mod stopwatch;
 #[cfg(not(tourbillon_loom))]
 pub(super) mod wait;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use self::inherited::{Inherited, with_sharp_timed_waits};
 pub(crate) use self::memory::{asan, prefetch};
+pub(crate) use self::settings::*;
 pub(crate) use self::stopwatch::Stopwatch;
 
 /// The longest timeout that std honours. On Windows it makes one of 2³² ms, or 49.7 days, infinite.

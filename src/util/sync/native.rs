@@ -20,7 +20,7 @@ pub(crate) use std::thread_local;
 pub(crate) use crossbeam_epoch::{Collector, Guard, LocalHandle};
 pub(crate) use crossbeam_queue::{ArrayQueue, SegQueue};
 
-pub(crate) use exit::can_wait_for_threads;
+pub(crate) use exit::{are_other_threads_killed, can_wait_for_threads, try_join};
 
 /// The size that users get. Loom takes the second, to reach the same edges in a few steps.
 pub(crate) const fn scaled(real: usize, _modelled: usize) -> usize {
@@ -155,8 +155,4 @@ pub(crate) fn join(thread: JoinHandle<()>) -> thread::Result<()> {
         return Ok(());
     }
     thread.join()
-}
-
-pub(crate) fn has_exited(thread: &JoinHandle<()>) -> bool {
-    thread.is_finished()
 }

@@ -85,6 +85,10 @@ pub(crate) fn can_wait_for_threads() -> bool {
     true
 }
 
-pub(crate) fn has_exited(_thread: &JoinHandle<()>) -> bool {
+pub(crate) fn are_other_threads_killed() -> bool {
     false
+}
+
+pub(crate) fn try_join(thread: JoinHandle<()>) -> Result<(), JoinHandle<()>> {
+    Err(thread)
 }
