@@ -26,7 +26,7 @@ use crossbeam_utils::CachePadded;
 
 pub(crate) use self::reserve::Reserve;
 use super::{Header, Periodic};
-use crate::util::platform::{asan, prefetch};
+use crate::util::platform::{asan, prefetch, tidy_heap};
 use crate::util::sync::{self, AtomicPtr, AtomicU64, AtomicUsize, Canary, Update, scaled};
 use crate::util::table::Table;
 
@@ -192,7 +192,8 @@ unsafe fn free_page(page: *mut Page, size: Size) {
     // SAFETY: rule 6 ends here, by the caller's word. `new_page` allocated it with this layout.
     unsafe {
         page.drop_in_place();
-        sync::deallocate(NonNull::new_unchecked(page).cast(), size.page());
+        let (memory, layout) = tidy_heap(NonNull::new_unchecked(page).cast(), size.page());
+        sync::deallocate(memory, layout);
     }
 }
 

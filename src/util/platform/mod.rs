@@ -10,7 +10,7 @@ pub(super) mod wait;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use self::memory::{asan, prefetch};
+pub(crate) use self::memory::{asan, prefetch, tidy_heap};
 pub(crate) use self::settings::*;
 pub(crate) use self::stopwatch::Stopwatch;
 
