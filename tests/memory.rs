@@ -460,6 +460,57 @@ fn a_spike_that_the_workers_run_and_free_comes_back() {
     assert_spike_comes_back(|task| assert!(task.reschedule(MILLISECOND)));
 }
 
+/// The most that one task with a small closure keeps from being freed.
+const PAGE: usize = 4 * KIB;
+
+#[test]
+#[cfg_attr(tourbillon_asan, ignore = "each task is an allocation of its own")]
+fn a_spikes_survivors_pin_a_page_each_and_later_tasks_fill_those() {
+    const SURVIVORS: usize = CROWD / 1000;
+    let meter = Meter::start();
+    let mut sim = Simulation::new();
+    let mut spike = schedule_many(&sim, CROWD, |sim, _| sim.schedule(HOUR, || ()).unwrap());
+    assert!(meter.held() > 4 * (SURVIVORS * PAGE + CACHE));
+    fastrand::Rng::with_seed(1).shuffle(&mut spike);
+    let survivors = spike.split_off(CROWD - SURVIVORS);
+    cancel_all(spike);
+    sim.advance(MILLISECOND);
+    meter.assert_holds_at_most(SURVIVORS * PAGE + CACHE);
+
+    // Were they given pages of their own, each would take at least three cells' worth.
+    let (held, later) = (meter.held(), 20 * SURVIVORS);
+    (0..later).for_each(|_| drop(sim.schedule(HOUR, || ()).unwrap()));
+    meter.assert_holds_at_most(held + later * 2 * CELL);
+
+    cancel_all(survivors);
+    assert_eq!(sim.advance(2 * HOUR), later);
+    sim.advance(MILLISECOND);
+    meter.assert_holds_at_most(CACHE);
+}
+
+#[test]
+fn a_thread_keeps_at_most_two_pages_of_a_size_and_none_once_it_has_ended() {
+    const THREADS: usize = 200;
+    let meter = Meter::start();
+    let sim = Simulation::new();
+    let handle = sim.handle();
+    // Unarmed timers stay out of the wheel, which has a cache of its own.
+    let make_and_free = || drop(Vec::from_iter((0..500).map(|_| handle.timer(|| ()))));
+    let kept_by_a_thread = || {
+        let before = heap::thread_bytes();
+        make_and_free();
+        heap::thread_bytes() - before
+    };
+    thread::scope(|scope| scope.spawn(make_and_free).join().unwrap());
+    let held = meter.held();
+    for _ in 0..THREADS {
+        let kept = thread::scope(|scope| scope.spawn(kept_by_a_thread).join().unwrap());
+        assert!(kept <= 2 * PAGE as isize, "it keeps {kept} bytes");
+    }
+    // The margin is for the test harness.
+    meter.assert_holds_at_most(held + THREADS * PAGE / 8);
+}
+
 /// Makes groups with three armed timers each, as a server does for its connections.
 fn assert_connections_are_small(count: usize) {
     let meter = Meter::start();

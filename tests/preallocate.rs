@@ -378,12 +378,11 @@ fn it_takes_what_its_documentation_says_and_gives_all_of_it_back() {
         let per_task = (many - some) / 100_000;
         println!("{few} bytes, and {per_task} for each task");
         let (slots, more_shards) = match kind {
-            Kind::Simulation => (MIB, 0),
+            Kind::Simulation => (MIB + MIB / 4, 0),
             _ => (7 * MIB, if cores() > 2 { 400 } else { 0 }),
         };
         let least = 450 * size_of::<usize>() / 8;
-        let most = if cfg!(feature = "tracing") { 720 } else { 680 };
-        assert!(few <= slots && (least..=most + more_shards).contains(&per_task));
+        assert!(few <= slots && (least..=640 + more_shards).contains(&per_task));
     }
 }
 

@@ -329,3 +329,30 @@ impl Engine {
         terminated() || (!self.holds_up(scope) && scope.termination.block(timeout, terminated))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+    use std::time::{Duration, Instant};
+
+    use crate::queue::Tier;
+    use crate::wheel::Locking;
+    use crate::{RejectReason, Simulation};
+
+    #[test]
+    fn a_shutdown_refuses_tasks_while_it_waits_for_the_wheel() {
+        let (sim, start) = (Simulation::new(), Instant::now());
+        let handle = sim.handle();
+        let (engine, now) = (handle.engine(), handle.engine().clock.now());
+        let refusal = thread::scope(|scope| {
+            engine.with_poller(Tier::Ordinary, Locking::Wait, now, |_| {
+                scope.spawn(|| handle.shutdown());
+                while !handle.is_shutdown() && start.elapsed() < Duration::from_secs(30) {
+                    thread::yield_now();
+                }
+                handle.execute(|| ()).map_err(|refused| refused.reason())
+            })
+        });
+        assert_eq!(refusal, Some(Err(RejectReason::Shutdown)));
+    }
+}

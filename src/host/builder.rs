@@ -232,8 +232,8 @@ impl Builder {
     /// as do a panic, starting a worker, a [`Group`](crate::Group)'s list of tasks, and a full
     /// scheduler's [policy](WhenFull).
     ///
-    /// It takes about 500 bytes a task, 600 with `tracing`, and up to 400 more on a machine with many
-    /// cores. The wheel's slots add 7 MB, or 1 MB on a [`Simulation`].
+    /// It takes about 470 bytes a task, or 540 on a [`Driver`] or a [`Simulation`]. `tracing` adds 50,
+    /// and a machine with many cores up to 400. The wheel's slots add 7 MB, or 1 MB on a `Simulation`.
     ///
     /// # Examples
     ///

@@ -37,3 +37,30 @@ impl Nap {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether a poll begins a nap, when each releases `each` entries and they are `gap` apart.
+    fn naps(each: u32, gap: Duration, length: Duration) -> bool {
+        let (mut nap, mut now) = (Nap::NONE, Nanos::ZERO.after(Duration::from_secs(1)));
+        (0..100).any(|_| {
+            now = now.after(gap);
+            nap.note(each, now, length);
+            assert!(nap.until <= now.after(length));
+            now < nap.until
+        })
+    }
+
+    #[test]
+    fn it_goes_by_the_rate_of_releases_however_they_are_grouped() {
+        for each in [1, 2, DENSE, 256] {
+            let gap = NAP / DENSE * each;
+            assert!(naps(each, gap, NAP));
+            assert!(!naps(each, gap + Duration::from_nanos(1), NAP));
+            assert!(!naps(each, gap, Duration::ZERO));
+        }
+        assert!(!naps(0, Duration::ZERO, NAP));
+    }
+}

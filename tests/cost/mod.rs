@@ -2,7 +2,7 @@
 //!
 //! These tests count work and bytes, and never time. Work is counted only in test builds of the
 //! library, so they are compiled into its unit tests: `cargo test --lib cost::`. Apart from that
-//! counter and its clock they use only the public API.
+//! counter, its clock and the polls of `nap`, they use only the public API.
 //!
 //! `loads` holds particular loads that are known to be hard for a timer, and `search` looks for
 //! others. `TOURBILLON_SEARCH_SECONDS` makes the search long and runs the loads at full size.
@@ -15,6 +15,8 @@ mod handles;
 mod host;
 mod limits;
 mod loads;
+mod nap;
+mod pages;
 mod player;
 mod search;
 mod shape;

@@ -15,6 +15,9 @@ pub const MIB: usize = 1 << 20;
 /// Room for the library's process-wide cache, which stays under about 1 MiB, and for the harness.
 pub const CACHE_ALLOWANCE: usize = 2 * MIB;
 
+/// glibc's default for `M_MXFAST`.
+const FAST_BIN: usize = 128;
+
 // Relaxed throughout, so that counting gives the code under test no ordering.
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 static PEAK_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -25,6 +28,7 @@ thread_local! {
     static IN_ALLOCATOR: AtomicBool = const { AtomicBool::new(false) };
     static THREAD_BYTES: Cell<isize> = const { Cell::new(0) };
     static THREAD_ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    static THREAD_SMALL_FREES: Cell<usize> = const { Cell::new(0) };
     static CALLS: Cell<Option<&'static AtomicUsize>> = const { Cell::new(None) };
 }
 
@@ -60,6 +64,12 @@ pub fn thread_bytes() -> isize {
 /// How often this thread has allocated.
 pub fn thread_allocations() -> usize {
     THREAD_ALLOCATIONS.get()
+}
+
+/// How many blocks this thread has freed that glibc would put in its fast bins. It merges all of those
+/// in one later call, however many there are.
+pub fn thread_small_frees() -> usize {
+    THREAD_SMALL_FREES.get()
 }
 
 /// Whether this thread may hold one of the allocator's locks. Safe to call from a signal handler.
@@ -114,6 +124,7 @@ unsafe impl GlobalAlloc for Counting {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         LIVE_BYTES.fetch_sub(layout.size(), Relaxed);
         THREAD_BYTES.set(THREAD_BYTES.get() - layout.size() as isize);
+        THREAD_SMALL_FREES.set(THREAD_SMALL_FREES.get() + usize::from(layout.size() <= FAST_BIN));
         // SAFETY: `alloc` got this block from `System`, with this layout.
         flagged(|| unsafe { System.dealloc(block, layout) });
     }
