@@ -112,3 +112,18 @@ fn listing_a_reserves_page_against_another_being_taken() {
         assert_eq!(free_blocks(&reserve), 1);
     });
 }
+
+/// One thread takes the first two listed pages and lists the first, which the other has just read.
+#[test]
+fn taking_a_reserves_page_against_its_being_taken_and_listed_again() {
+    check(|| {
+        let reserve = Reserved::new(8);
+        let other = reserve.clone();
+        let take_three_and_free_one = || {
+            let [free_first, ..] = [(); 3].map(|()| reserve.take().unwrap());
+            free_first();
+        };
+        assert!(race(move || other.take().is_some(), take_three_and_free_one).0);
+        assert_eq!(free_blocks(&reserve), 5);
+    });
+}

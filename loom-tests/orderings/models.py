@@ -16,7 +16,6 @@ ROOT = HERE.parents[1]
 TARGET = HERE.parent / "target"
 # Inside the repository, where cargo finds the alias `loom`.
 COPY = TARGET / "orderings"
-PATIENCE_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -67,8 +66,10 @@ def copy_with_switches(sites: list[Site]) -> None:
 
 
 class Models:
-    def __init__(self, sites: list[Site]):
-        self.sites = sites
+    def __init__(self, sites: list[Site], patience: float):
+        self.sites, self.patience = sites, patience
+        # The trials with a run that took more than `patience` seconds.
+        self.cut_short: set[Trial] = set()
         copy_with_switches(sites)
         command = ["cargo", "loom", "--no-run", "--test=models", f"--target-dir={TARGET}"]
         command += ["--features=unfenced-pin", "--message-format=json-render-diagnostics"]
@@ -77,7 +78,8 @@ class Models:
             sys.exit(build.stderr)
         messages = map(json.loads, build.stdout.splitlines())
         self.program = next(filter(None, (message.get("executable") for message in messages)))
-        self.names = [name for name in self.list() if name not in self.list("--ignored")]
+        ignored = self.list("--ignored")
+        self.names = [name for name in self.list() if name not in ignored]
         # A model that fails often aborts.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
@@ -92,9 +94,13 @@ class Models:
         if trial.preemptions is not None:
             environment["LOOM_MAX_PREEMPTIONS"] = str(trial.preemptions)
         command = [self.program, "--exact", "--nocapture", trial.model]
-        run = subprocess.run(
-            command, env=environment, capture_output=True, text=True, timeout=PATIENCE_SECONDS
-        )
+        try:
+            run = subprocess.run(
+                command, env=environment, capture_output=True, text=True, timeout=self.patience
+            )
+        except subprocess.TimeoutExpired:
+            self.cut_short.add(trial)
+            return Outcome(None, [])
         numbers = sorted(map(int, re.findall(r"reached site (\d+)", run.stderr)))
         panic = re.search(r"panicked at .*\n(.*)", run.stderr)
         failure = None if run.returncode == 0 else panic[1] if panic else "it crashed"

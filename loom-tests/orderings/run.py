@@ -5,10 +5,14 @@ An ordering becomes `Relaxed`, and a fence is left out. A site that no model cat
 command, unless uncaught.toml says why. So does an entry there for a site that a model catches, or
 that is gone. caught.toml remembers which model caught each site, and that one is tried first.
 
+After code has moved, `run.py --new --shallow --patience 10` is the quick way to bring caught.toml up
+to date. It tries each new site first with the models of the sites that are gone.
+
 It needs Python 3.11.
 """
 
 import argparse
+import difflib
 import sys
 import time
 import tomllib
@@ -32,13 +36,16 @@ class Search:
     def __init__(self, models: Models):
         self.models = models
         self.caught: dict[str, Trial] = {}
+        # The trials that fail with nothing weakened, and so prove nothing.
+        self.broken: dict[Trial, str] = {}
 
     @cache
     def seconds(self, trial: Trial) -> float:
         """How long the model takes with nothing weakened. It has to pass."""
         start = time.monotonic()
         if failure := self.models.run(trial, []).failure:
-            sys.exit(f"{trial} fails with nothing weakened: {failure}")
+            self.broken[trial] = failure
+            print(f"BROKEN  {trial} fails with nothing weakened: {failure}", flush=True)
         return time.monotonic() - start
 
     def attempt(self, trial: Trial, group: list[Site]) -> None:
@@ -47,6 +54,8 @@ class Search:
         if outcome.failure is None:
             return
         self.seconds(trial)
+        if trial in self.broken or trial in self.models.cut_short:
+            return
         if len(group) == 1:
             self.caught[group[0].name] = trial
             print(f"caught  {group[0].name}\n        {trial}: {outcome.failure[:70]}", flush=True)
@@ -61,6 +70,13 @@ class Search:
         for site in sites:
             if site.name in recorded and recorded[site.name].model in self.models.names:
                 self.attempt(recorded[site.name], [site])
+
+    def inherit(self, sites: list[Site], gone: dict[str, Trial]) -> None:
+        """Tries the models of the sites that are `gone`: for each of `sites`, the most alike."""
+        for site in self.survivors(sites):
+            for name in difflib.get_close_matches(site.name, gone, n=2):
+                if site.name not in self.caught:
+                    self.replay([site], {site.name: gone[name]})
 
     def trials(self, names: list[str], deep: bool) -> Iterator[Trial]:
         """Every model with one preemption, and then with its own bound, the cheapest first."""
@@ -114,6 +130,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--site", default="", help="weaken only the sites with this in their names")
     parser.add_argument("--model", default="", help="search only the models with this in theirs")
     parser.add_argument("--shallow", action="store_true", help="search with one preemption only")
+    parser.add_argument("--patience", type=float, default=600, help="the seconds that one run may take")
     return parser.parse_args()
 
 
@@ -128,12 +145,14 @@ def main() -> None:
     chosen = [site for site in sites if options.site in site.name]
     if options.new:
         chosen = [site for site in chosen if site.name not in {*caught, *listed}]
-    search = Search(Models(sites))
+    search = Search(Models(sites, options.patience))
     search.replay(chosen, caught)
+    gone = {name: by for name, by in caught.items() if name not in {site.name for site in sites}}
     caught = {s.name: caught[s.name] for s in sites if s.name in caught and s not in chosen}
     if not options.check:
         names = [name for name in search.models.names if options.model in name]
         try:
+            search.inherit(chosen, gone)
             search.explore(chosen, names, deep=not options.shallow)
         finally:
             entries = sorted((caught | search.caught).items())
@@ -141,7 +160,10 @@ def main() -> None:
     caught |= search.caught
 
     print(f"{len(sites)} orderings and fences: {len(caught)} caught, {len(listed)} unseen")
+    for trial in sorted(map(str, search.models.cut_short)):
+        print(f"{trial} was cut short, and may catch more")
     require_no_faults(sites, caught, listed)
+    sys.exit(bool(search.broken))
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def find(src: Path) -> list[Site]:
     sites, seen = [], Counter()
     for path in sorted(src.rglob("*.rs")):
         file = path.relative_to(src).as_posix()
-        if file.startswith("util/sync/model/") or path.name == "tests.rs":
+        if file.startswith("util/sync/model/") or path.name in ("tests.rs", "model.rs"):
             continue
         code = code_of(path.read_text())
         for match in SITE.finditer(code):

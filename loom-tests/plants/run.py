@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Plants the bugs of plants.toml in a scratch copy, and checks that each is caught.
 
-Usage: run.py [--check | --models | part of a name ...]. It needs Python 3.11.
-With --check it only makes sure that every plant still applies and names checks that exist.
+Usage: run.py [--check | --compile | --models | part of a name ...]. It needs Python 3.11.
+With --check it only lists the plants that no longer apply, or name a check that does not exist.
+With --compile it also makes sure that they compile, which is much quicker than to build them.
 With --models it leaves out the checks that are not loom's, which need a build of their own.
 
 All the bugs are compiled into one build, each behind a switch that the environment sets.
@@ -10,9 +11,11 @@ All the bugs are compiled into one build, each behind a switch that the environm
 
 import functools
 import os
+import re
 import subprocess
 import sys
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +23,7 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 TARGET = HERE.parent / "target"
 COPY = TARGET / "plants"
+BUILD = TARGET / "plants-build"
 # How far after `near` a plant's `old` may be, in characters.
 REACH = 2500
 PATIENCE_SECONDS = 300
@@ -30,6 +34,9 @@ fn is_planted(name: &str) -> bool {
     PLANT.get_or_init(|| std::env::var("TOURBILLON_PLANT").unwrap_or_default()) == name
 }
 """
+
+# The switches bring needless brackets and unreachable code.
+QUIET = {"RUSTFLAGS": "-Awarnings"}
 
 # The flags of `.ci/sanitize address`.
 SANITIZED = {
@@ -69,12 +76,31 @@ class Plant:
     def checks(self) -> list[Check]:
         return [*map(Check, self.models), *([Check(**self.test)] if self.test else [])]
 
-    def offset(self, source: str) -> int:
+    def search(self, source: str, start: int = 0) -> re.Match | None:
+        """Finds `old`, however rustfmt has broken its lines."""
+        tokens = map(re.escape, re.findall(r"\w+|\S", self.old))
+        return re.compile(r"\s*".join(tokens)).search(source, start)
+
+    def site(self, source: str) -> re.Match | None:
         start = source.find(self.near)
-        offset = source.find(self.old, start)
-        if source.count(self.near) != 1 or not 0 <= offset - start < REACH:
-            sys.exit(f"'{self.name}' no longer applies to {self.file}")
-        return offset
+        found = self.search(source, start)
+        return found if found and found.start() - start < REACH else None
+
+    def faults(self) -> Iterator[str]:
+        """Why it cannot be planted or checked, with the files that `old` may have moved to."""
+        path = ROOT / self.file
+        source = path.read_text() if path.exists() else ""
+        if (count := source.count(self.near)) != 1:
+            yield f"`{self.near}` occurs {count} times in {self.file}{self.whereabouts()}"
+        elif not self.site(source):
+            yield f"`{self.old}` does not follow `{self.near}` in {self.file}{self.whereabouts()}"
+        if not self.checks():
+            yield "it names no check"
+        yield from (f"{check.name} does not exist" for check in self.checks() if not check.exists())
+
+    def whereabouts(self) -> str:
+        files = [file for file in sorted(ROOT.glob("src/**/*.rs")) if self.search(file.read_text())]
+        return "".join(f"\n        `old` is in {file.relative_to(ROOT)}" for file in files[:3])
 
     def switched(self) -> str:
         return f'(if crate::is_planted("{self.name}") {{ {self.new} }} else {{ {self.old} }})'
@@ -82,13 +108,13 @@ class Plant:
 
 def with_plants(file: str, plants: list[Plant]) -> str:
     source = (ROOT / file).read_text()
-    sites = [(plant.offset(source), plant) for plant in plants if plant.file == file]
+    sites = [(plant.site(source).span(), plant) for plant in plants if plant.file == file]
     planted, done = "", 0
-    for offset, plant in sorted(sites, key=lambda site: site[0]):
+    for (offset, end), plant in sorted(sites, key=lambda site: site[0]):
         if offset < done:
             sys.exit(f"'{plant.name}' overlaps another plant")
         planted += source[done:offset] + plant.switched()
-        done = offset + len(plant.old)
+        done = end
     return planted + source[done:]
 
 
@@ -118,7 +144,7 @@ def program(target: str | None) -> Path:
     else:
         command = ["loom"]
     build = subprocess.run(
-        ["cargo", *command, "--no-run", f"--target-dir={COPY.with_name('plants-build')}"],
+        ["cargo", *command, "--no-run", f"--target-dir={BUILD}"],
         cwd=COPY,
         env=os.environ | (SANITIZED if target else {}),
         capture_output=True,
@@ -158,13 +184,16 @@ def failure(check: Check, plant: Plant) -> str | None:
 
 def main() -> None:
     plants = [Plant(**entry) for entry in tomllib.loads((HERE / "plants.toml").read_text())["plant"]]
+    if faults := [f"{plant.name}\n    {fault}" for plant in plants for fault in plant.faults()]:
+        sys.exit("\n".join(faults))
     changed = {plant.file: with_plants(plant.file, plants) for plant in plants}
     changed["src/lib.rs"] = with_plants("src/lib.rs", plants) + SWITCH
-    for plant in plants:
-        if not plant.checks() or not all(check.exists() for check in plant.checks()):
-            sys.exit(f"'{plant.name}' names no check, or one that does not exist")
     if sys.argv[1:] == ["--check"]:
         return
+    if sys.argv[1:] == ["--compile"]:
+        update_copy(changed)
+        command = ["cargo", "check", "--package=tourbillon", f"--target-dir={BUILD}"]
+        sys.exit(subprocess.run(command, cwd=COPY, env=os.environ | QUIET).returncode)
 
     parts = [part for part in sys.argv[1:] if part != "--models"] or [""]
     trials = [
