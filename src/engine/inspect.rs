@@ -112,6 +112,32 @@ impl Engine {
         tasks
     }
 
+    /// The task that is due next, if only periodic tasks and `Timer`s have a deadline that will come.
+    pub(crate) fn next_if_all_recur(&self) -> Option<TaskSnapshot> {
+        let (mut next, mut all_recur) = (None::<(Nanos, TaskRef)>, true);
+        self.visit(
+            self.scopes(None),
+            &self.root.descendants(|_| true),
+            |task| {
+                if let Some(deadline) = task.state().deadline().filter(|at| !at.is_never()) {
+                    all_recur &= task.kind().recurs();
+                    if next
+                        .as_ref()
+                        .is_none_or(|(at, first)| (deadline, task.id()) < (*at, first.id()))
+                    {
+                        next = Some((deadline, task));
+                    }
+                }
+            },
+        );
+        let (deadline, task) = next.filter(|_| all_recur)?;
+        let (label, time) = (
+            profile_of(&task).label,
+            (self.clock.origin, self.clock.now()),
+        );
+        Some(TaskSnapshot::new((task.id(), label), deadline, None, time))
+    }
+
     /// The exact earliest deadline in the wheels. It may sort a slot.
     pub(crate) fn next_in_wheel(&self) -> Option<Nanos> {
         let now = self.clock.now();

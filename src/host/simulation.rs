@@ -5,13 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
-use std::{fmt, panic};
+use std::{fmt, mem, panic};
 
 use super::{Builder, VirtualClock, owns_handle};
 use crate::clock::Nanos;
-use crate::engine::{Host, Role, Runner, RunnerKind, Step, Wanted, enter};
+use crate::engine::{Engine, Host, Role, Runner, RunnerKind, Step, Wanted, enter};
 use crate::handle::Handle;
 use crate::util::sync::AtomicBool;
+
+/// After so many steps that cannot have helped its future, `block_on` gives up. That is 11 days of a
+/// heartbeat each second, and about a second of real time.
+const MOST_FUTILE_STEPS: u32 = 1_000_000;
 
 /// A simulation never sleeps, so it has nothing to be told.
 pub(super) struct Manual;
@@ -196,11 +200,16 @@ impl Simulation {
 
     /// Polls `f` to its end, taking a [`step`](Self::step) whenever it waits.
     ///
-    /// It does not wait for a wake-up from another thread.
+    /// Between the polls of a future that wakes itself, it runs what is due and leaves the clock
+    /// alone. It does not wait for a wake-up from another thread.
     ///
     /// # Panics
     ///
-    /// If `f` waits when nothing is left that could be due, and as for [`advance`](Self::advance).
+    /// - If `f` waits when nothing is left that could be due.
+    /// - After a million steps in a row in which `f` was not woken, only periodic tasks and
+    ///   [`Timer`](crate::Timer)s had a deadline, and nothing was cancelled. The message names one
+    ///   of them. To wait for longer, put a timeout around `f`.
+    /// - As for [`advance`](Self::advance).
     ///
     /// # Examples
     ///
@@ -226,16 +235,48 @@ impl Simulation {
         let mut future = pin!(future);
         let woken = Arc::new(Woken::default());
         let waker = Waker::from(woken.clone());
+        let mut streak = Streak::default();
         loop {
             if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
                 return output;
             }
-            // Acquire, with `wake`: the next poll sees what the future was woken for.
-            let was_woken = || woken.0.swap(false, Acquire);
-            assert!(
-                was_woken() || self.step_entered() || was_woken(),
-                "block_on would wait for ever: the future is pending, and nothing is left to run"
-            );
+            let was_woken = if woken.take() {
+                self.run_due_until(|| woken.take());
+                true
+            } else {
+                let has_stepped = self.step_entered();
+                let was_woken = woken.take();
+                assert!(
+                    has_stepped || was_woken,
+                    "block_on would wait for ever: the future is pending, and nothing is left to run"
+                );
+                was_woken
+            };
+            match was_woken {
+                true => streak.steps = 0,
+                false => streak.extend(self.engine()),
+            }
+        }
+    }
+
+    /// Runs what is due, until `is_done`. It runs no more tasks than are due now, since one that
+    /// submits itself again would never let it return.
+    fn run_due_until(&mut self, is_done: impl Fn() -> bool) {
+        self.engine().catch_up();
+        let mut tasks = self.metrics().queued;
+        loop {
+            let wanted = match tasks {
+                0 => Wanted::LeadingWakers,
+                _ => Wanted::Anything,
+            };
+            match self.do_next(wanted) {
+                Some(Step::Woke) => {}
+                Some(_) => tasks = tasks.saturating_sub(1),
+                None => return,
+            }
+            if is_done() {
+                return;
+            }
         }
     }
 
@@ -296,12 +337,48 @@ impl Drop for Simulation {
     }
 }
 
+/// The steps in a row that have not woken `block_on`'s future, and in which no task has ended its wait
+/// for good.
+#[derive(Default)]
+struct Streak {
+    steps: u32,
+    ended_waits: u64,
+}
+
+impl Streak {
+    /// Counts a step that did not wake the future. A one-shot or an async timer that had a deadline
+    /// during the streak has either ended it or is still there, so one look at its end is enough.
+    #[track_caller]
+    fn extend(&mut self, engine: &Engine) {
+        let ended_waits = engine.scopes(None).root().counts.ended_waits();
+        let is_unbroken = mem::replace(&mut self.ended_waits, ended_waits) == ended_waits;
+        self.steps = if is_unbroken { self.steps + 1 } else { 0 };
+        if self.steps == MOST_FUTILE_STEPS {
+            self.steps = 0;
+            if let Some(task) = engine.next_if_all_recur() {
+                panic!(
+                    "block_on would turn for ever: the future was not woken in {MOST_FUTILE_STEPS} \
+                     steps, and only periodic tasks and timers have a deadline, such as {task}"
+                );
+            }
+        }
+    }
+}
+
 #[derive(Default)]
 struct Woken(AtomicBool);
 
+impl Woken {
+    /// Whether the future has been woken since the last call.
+    fn take(&self) -> bool {
+        // Acquire, with `wake`: the next poll sees what the future was woken for.
+        self.0.swap(false, Acquire)
+    }
+}
+
 impl Wake for Woken {
     fn wake(self: Arc<Self>) {
-        // Release: see `block_on`.
+        // Release: see `take`.
         self.0.store(true, Release);
     }
 }

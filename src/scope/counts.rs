@@ -262,6 +262,18 @@ impl Counts {
         self.0.local().tally.events[event as usize].fetch_add(times, Relaxed);
     }
 
+    /// A count that rises when a one-shot starts, an async timer ends or a waiting task is cancelled.
+    pub(crate) fn ended_waits(&self) -> u64 {
+        let ended = |account: &Account| {
+            let Outflow {
+                started, withdrawn, ..
+            } = &account.outflow;
+            let sleeps = &account.tally.events[Event::SleepEnded as usize];
+            started.load(Relaxed) + withdrawn.load(Relaxed) + sleeps.load(Relaxed)
+        };
+        self.0.iter().map(ended).sum()
+    }
+
     pub(crate) fn pending(&self) -> usize {
         let pending = |account: &Account| {
             // Acquire keeps this load before those of the outflow: see `metrics`.

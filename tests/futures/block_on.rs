@@ -1,13 +1,14 @@
 //! `Simulation::block_on`.
 
 use std::future::{pending, poll_fn, ready};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
-use tourbillon::{Simulation, TaskStatus};
+use tourbillon::{Handle, Simulation, TaskStatus};
 
-use crate::support::{HOUR, ms, simulation};
+use crate::support::{HOUR, NOW, SECOND, Tally, assert_mentions, ms, panic_message, simulation};
 
 #[test]
 fn a_ready_future_runs_nothing_and_takes_no_time() {
@@ -88,4 +89,53 @@ fn passes_on_the_panic_of_a_task_on_its_way() {
     let (mut sim, handle, _) = simulation();
     handle.execute(|| panic!("a bug in a task")).unwrap();
     sim.block_on(handle.sleep(ms(1))).unwrap();
+}
+
+#[test]
+fn what_is_due_runs_between_the_polls_of_a_future_that_yields() {
+    let (mut sim, handle, start) = simulation();
+    let (later, tally) = (handle.schedule(ms(1), || ()).unwrap(), Tally::default());
+    sim.block_on(async {
+        (0..3).for_each(|_| handle.execute(tally.task()).unwrap());
+        yield_once().await;
+        assert_eq!(tally.runs(), 3);
+        for _ in 0..10 {
+            yield_once().await;
+        }
+    });
+    assert_eq!((sim.now(), later.status()), (start, TaskStatus::Pending));
+}
+
+#[test]
+fn a_task_that_submits_itself_and_a_future_that_yields_take_turns() {
+    fn again(handle: Handle, tally: Tally) {
+        tally.task()();
+        handle.clone().execute(|| again(handle, tally)).unwrap();
+    }
+    let ((mut sim, handle, _), tally) = (simulation(), Tally::default());
+    again(handle, tally.clone());
+    sim.block_on(async {
+        while tally.runs() < 10 {
+            yield_once().await;
+        }
+    });
+    assert_eq!(tally.runs(), 10);
+}
+
+/// A one-shot that is pending may yet bring the reply, so the count of steps begins when it has run.
+#[test]
+fn panics_and_names_the_heartbeat_that_keeps_it_turning() {
+    const BEATS: u32 = 1_000_010;
+    let ((mut sim, handle, _), tally) = (simulation(), Tally::default());
+    let heartbeat = handle.named("heartbeat").group();
+    heartbeat
+        .schedule_at_fixed_rate(SECOND, SECOND, tally.task())
+        .unwrap();
+    let _unarmed = handle.timer(|| ()).unwrap();
+    handle.schedule(Duration::MAX, || ()).unwrap();
+    handle.schedule(SECOND * BEATS, || ()).unwrap();
+    handle.schedule(NOW, || ()).unwrap();
+    let panic = catch_unwind(AssertUnwindSafe(|| sim.block_on(pending::<()>()))).unwrap_err();
+    assert_mentions(panic_message(&*panic), "\"heartbeat\"");
+    assert_eq!(tally.runs(), BEATS as usize + 1_000_000);
 }
