@@ -6,18 +6,17 @@ mod support;
 use std::collections::HashMap;
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex, mpsc};
-use std::thread;
 use std::time::Duration;
 
-use tourbillon::{Builder, Handle, RejectReason, Repeat, Scheduler, Simulation};
-use tracing::dispatcher::{self, DefaultGuard};
+use tourbillon::{Handle, RejectReason, Repeat, Scheduler, Simulation};
+use tracing::dispatcher::DefaultGuard;
 use tracing::field::Field;
 use tracing::span::Id;
-use tracing::{Dispatch, Event, Level, Span, Subscriber, info_span};
+use tracing::{Event, Level, Span, Subscriber, info_span};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::{LookupSpan, Registry};
 
-use support::{MILLISECOND, SECOND, boom, tolerant};
+use support::{MILLISECOND, SECOND, boom, every_host, one_worker, tolerant};
 
 #[derive(Debug)]
 struct Logged {
@@ -31,6 +30,8 @@ struct Logged {
 struct Log {
     events: Arc<Mutex<Vec<Logged>>>,
     closed: Arc<Mutex<Vec<&'static str>>>,
+    /// Each span that follows from another, and that other.
+    links: Arc<Mutex<Vec<[&'static str; 2]>>>,
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Log {
@@ -45,6 +46,11 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Log {
             fields,
             span: context.event_span(event).map(|span| span.name()),
         });
+    }
+
+    fn on_follows_from(&self, id: &Id, cause: &Id, context: Context<'_, S>) {
+        let names = [id, cause].map(|id| context.span(id).unwrap().name());
+        self.links.lock().unwrap().push(names);
     }
 
     fn on_close(&self, id: Id, context: Context<'_, S>) {
@@ -73,15 +79,6 @@ impl Log {
     }
 }
 
-/// One worker, which shares the calling thread's subscriber.
-fn traced_pool() -> Builder {
-    let dispatch = dispatcher::get_default(Dispatch::clone);
-    Scheduler::builder().workers(1).thread_factory(move |spec| {
-        let dispatch = dispatch.clone();
-        thread::Builder::new().spawn(move || dispatcher::with_default(&dispatch, || spec.run()))
-    })
-}
-
 fn current_span() -> Option<&'static str> {
     Span::current().metadata().map(|span| span.name())
 }
@@ -99,7 +96,7 @@ fn span_reporter() -> (
 #[test]
 fn a_worker_enters_each_tasks_own_span_and_leaves_it() {
     let _log = Log::install();
-    let pool = traced_pool().build().unwrap();
+    let pool = one_worker().build().unwrap();
     let first = info_span!("first").in_scope(|| pool.submit(current_span));
     let second = info_span!("second").in_scope(|| pool.schedule(MILLISECOND, current_span));
     let spans = [first, second].map(|task| task.unwrap().join().unwrap());
@@ -126,7 +123,7 @@ fn every_kind_of_one_shot_carries_the_span() {
 
 #[test]
 fn propagate_spans_decides_whether_a_task_keeps_and_enters_its_span() {
-    for (on, expected) in [(true, Some("request")), (false, None)] {
+    for on in [true, false] {
         let (log, _guard) = Log::install();
         let builder = Scheduler::builder().propagate_spans(on);
         let (mut sim, (task, spans)) = (builder.build_simulation().unwrap(), span_reporter());
@@ -144,14 +141,15 @@ fn propagate_spans_decides_whether_a_task_keeps_and_enters_its_span() {
         assert_eq!(log.closed().is_empty(), on);
         assert!(timers.iter().all(|timer| timer.arm(SECOND)));
         sim.advance(SECOND);
-        assert_eq!(spans(), [expected; 5]);
+        let expected = ["request", "request", "task", "task", "task"];
+        assert_eq!(spans(), expected.map(|name| on.then_some(name)));
     }
 }
 
 #[test]
 fn invoked_closures_carry_the_span() {
     let _log = Log::install();
-    let pool = traced_pool().build().unwrap();
+    let pool = one_worker().build().unwrap();
     let _batch = info_span!("batch").entered();
     let all = pool.invoke_all([current_span], None).remove(0);
     assert_eq!(all.unwrap(), Some("batch"));
@@ -160,8 +158,8 @@ fn invoked_closures_carry_the_span() {
 }
 
 #[test]
-fn every_periodic_run_is_inside_the_span() {
-    let _log = Log::install();
+fn a_periodic_task_follows_from_its_submitters_span_and_lets_it_close() {
+    let (log, _guard) = Log::install();
     let (mut sim, (task, spans)) = (Simulation::new(), span_reporter());
     info_span!("job").in_scope(|| {
         let [at_rate, with_delay] = [task.clone(), task.clone()];
@@ -171,20 +169,26 @@ fn every_periodic_run_is_inside_the_span() {
         sim.schedule_repeating(Repeat::fixed_rate(SECOND), move |_| task())
             .unwrap();
     });
+    assert_eq!(log.closed(), ["job"]);
     sim.advance(SECOND * 3);
-    assert_eq!(spans(), [Some("job"); 9]);
+    assert_eq!(spans(), [Some("task"); 9]);
+    assert_eq!(*log.links.lock().unwrap(), [["task", "job"]; 3]);
+    drop(sim);
+    assert_eq!(log.closed(), ["job", "task", "task", "task"]);
 }
 
 #[test]
-fn a_timer_runs_in_the_span_that_made_it_whoever_arms_it() {
-    let _log = Log::install();
+fn a_timer_follows_from_the_span_that_made_it_whoever_arms_it() {
+    let (log, _guard) = Log::install();
     let (mut sim, (task, spans)) = (Simulation::new(), span_reporter());
     let timer = info_span!("connection").in_scope(|| sim.timer(task).unwrap());
     for _ in 0..2 {
         info_span!("packet").in_scope(|| timer.arm(SECOND));
         sim.advance(SECOND);
     }
-    assert_eq!(spans(), [Some("connection"); 2]);
+    assert_eq!(spans(), [Some("task"); 2]);
+    assert_eq!(*log.links.lock().unwrap(), [["task", "connection"]]);
+    assert_eq!(log.closed(), ["connection", "packet", "packet"]);
 }
 
 #[test]
@@ -204,7 +208,7 @@ fn a_task_keeps_its_span_open_until_it_ends_and_no_longer() {
 #[test]
 fn a_panic_is_an_error_event_and_the_worker_leaves_the_span() {
     let (log, _guard) = Log::install();
-    let pool = traced_pool().build().unwrap();
+    let pool = one_worker().build().unwrap();
     let task = info_span!("doomed").in_scope(|| pool.execute(|| panic!("out of cheese")));
     task.unwrap();
     assert_eq!(pool.submit(current_span).unwrap().join().unwrap(), None);
@@ -258,9 +262,9 @@ fn the_event_for_a_panic_is_inside_the_tasks_span() {
         assert!(timer.arm(SECOND * 3));
         timer
     });
-    for _ in 0..3 {
+    for span in ["doomed", "task", "task"] {
         sim.advance(SECOND);
-        assert_eq!(log.take_only_event().span, Some("doomed"));
+        assert_eq!(log.take_only_event().span, Some(span));
     }
 }
 
@@ -300,4 +304,42 @@ fn a_task_that_a_task_submits_runs_in_its_submitters_span() {
     info_span!("request").in_scope(|| sim.execute(submit_two).unwrap());
     sim.advance(SECOND);
     assert_eq!(spans(), [Some("request"), Some("step")]);
+}
+
+#[test]
+fn a_tasks_events_and_its_panic_reach_its_submitters_scoped_subscriber() {
+    let task = || {
+        tracing::info!(target: "tourbillon", "about to fail");
+        boom();
+    };
+    for mut host in every_host() {
+        for span in [Some("step"), None] {
+            let (log, guard) = Log::install();
+            let submit = || host.submit(task).unwrap();
+            let task = match span {
+                Some(_) => info_span!("request").in_scope(|| info_span!("step").in_scope(submit)),
+                None => submit(),
+            };
+            drop(guard);
+            assert!(host.finish(task).unwrap_err().is_panic());
+            host.call(|| tracing::info!(target: "tourbillon", "for nobody"));
+
+            let events = log.events.lock().unwrap();
+            let events = Vec::from_iter(events.iter().map(|event| (event.level, event.span)));
+            assert_eq!(events, [(Level::INFO, span), (Level::ERROR, span)]);
+            assert_eq!(
+                log.closed(),
+                span.map_or(vec![], |span| vec![span, "request"])
+            );
+        }
+    }
+}
+
+#[test]
+fn a_task_whose_submitter_had_no_subscriber_uses_its_runners() {
+    let mut sim = tolerant().build_simulation().unwrap();
+    sim.execute(boom).unwrap();
+    let (log, _guard) = Log::install();
+    sim.advance(SECOND);
+    assert_eq!(log.take_only_event().level, Level::ERROR);
 }

@@ -425,6 +425,10 @@ impl Builder {
 
     /// Sets whether a task runs in the `tracing` span that it was submitted in. By default it does.
     /// Without the `tracing` feature this does nothing.
+    ///
+    /// A periodic task or a [`Timer`](crate::Timer) would keep that span open, so it runs in an `INFO`
+    /// span of its own, named `task`, which follows from it. Whatever this setting is, a task's
+    /// events go to its submitter's subscriber, if that had one.
     pub fn propagate_spans(mut self, on: bool) -> Self {
         self.settings.spans = if on { Spans::Propagate } else { Spans::Ignore };
         self

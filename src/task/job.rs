@@ -76,7 +76,7 @@ impl<F> Periodic<F> {
         Self {
             closure,
             plan,
-            span: Span::current(spans),
+            span: Span::following_current(spans),
         }
     }
 }
@@ -116,7 +116,7 @@ pub(crate) struct TimerJob<F>(F, Span);
 
 impl<F> TimerJob<F> {
     pub(crate) fn new(closure: F, spans: Spans) -> Self {
-        Self(closure, Span::current(spans))
+        Self(closure, Span::following_current(spans))
     }
 }
 
