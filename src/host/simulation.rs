@@ -14,8 +14,8 @@ use crate::handle::Handle;
 use crate::util::sync::AtomicBool;
 
 /// After so many steps that cannot have helped its future, `block_on` gives up. That is 11 days of a
-/// heartbeat each second, and about a second of real time.
-const MOST_FUTILE_STEPS: u32 = 1_000_000;
+/// heartbeat each second. The unit tests have a shorter limit, to be quick.
+const MOST_FUTILE_STEPS: u32 = if cfg!(test) { 1_000 } else { 1_000_000 };
 
 /// A simulation never sleeps, so it has nothing to be told.
 pub(super) struct Manual;
@@ -380,5 +380,78 @@ impl Wake for Woken {
     fn wake(self: Arc<Self>) {
         // Release: see `take`.
         self.0.store(true, Release);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, poll_fn};
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+    const LONG: u32 = 5 * MOST_FUTILE_STEPS / 2;
+
+    fn with_heartbeat() -> Simulation {
+        let sim = Simulation::new();
+        (sim.named("heartbeat")
+            .schedule_at_fixed_rate(SECOND, SECOND, || ()))
+        .unwrap();
+        sim
+    }
+
+    /// For how many beats `block_on` waits for a reply that never comes.
+    fn beats_until_it_gives_up(sim: &mut Simulation) -> u32 {
+        let start = sim.now();
+        let panic = catch_unwind(AssertUnwindSafe(|| sim.block_on(pending::<()>()))).unwrap_err();
+        assert!(
+            panic
+                .downcast_ref::<String>()
+                .unwrap()
+                .contains("\"heartbeat\"")
+        );
+        (sim.now() - start).as_secs() as u32
+    }
+
+    #[test]
+    fn deadlines_that_never_come_do_not_keep_block_on_waiting() {
+        let mut sim = with_heartbeat();
+        let _unarmed = sim.timer(|| ()).unwrap();
+        sim.schedule(Duration::MAX, || ()).unwrap();
+        assert_eq!(beats_until_it_gives_up(&mut sim), MOST_FUTILE_STEPS);
+    }
+
+    #[test]
+    fn the_count_of_futile_steps_begins_when_the_last_one_shot_has_ended() {
+        let mut sim = with_heartbeat();
+        let group = sim.group();
+        group.schedule(SECOND * LONG, || ()).unwrap();
+        assert_eq!(beats_until_it_gives_up(&mut sim), LONG + MOST_FUTILE_STEPS);
+
+        let distant = sim.schedule(SECOND * LONG * 10, || ()).unwrap();
+        let timer = sim.timer(move || _ = distant.cancel()).unwrap();
+        timer.arm(SECOND * LONG);
+        assert_eq!(beats_until_it_gives_up(&mut sim), LONG + MOST_FUTILE_STEPS);
+    }
+
+    #[test]
+    fn block_on_goes_on_while_its_future_has_a_deadline_or_is_woken() {
+        let mut sim = with_heartbeat();
+        let (handle, start) = (sim.handle(), sim.now());
+        sim.block_on(handle.sleep(SECOND * LONG)).unwrap();
+
+        let (end, mut waking) = (start + SECOND * LONG * 2, None);
+        sim.block_on(poll_fn(|cx| {
+            waking.get_or_insert_with(|| {
+                let waker = cx.waker().clone();
+                handle.schedule_at_fixed_rate(SECOND, SECOND * 10, move || waker.wake_by_ref())
+            });
+            match handle.now() < end {
+                true => Poll::Pending,
+                false => Poll::Ready(()),
+            }
+        }));
+        assert_eq!(sim.now(), end);
     }
 }
