@@ -21,8 +21,9 @@
 //! # Yielding
 //!
 //! No loop on timers starves its executor. After at most 128 sleeps, ticks or entries of a queue have
-//! been ready on one thread, the next wakes its task and is pending, although it is due. That never
-//! makes a [`Timeout`] around it elapse, unless the timeout was due first.
+//! been ready on one thread, the next wakes its task and is pending, although it is due. That does not
+//! make a [`Timeout`] around it elapse over a timer that was due first. The exception is a loop that
+//! stays at one deadline for over a million timers, which no timeout could end otherwise.
 //!
 //! # Panics
 //!

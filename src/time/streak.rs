@@ -17,6 +17,9 @@ const MAX_READY: u8 = 128;
 /// More than a `select` has timers that are always due. There has to be a limit, since a timer that
 /// has yielded may be dropped and never polled again.
 const MAX_YIELDS: u8 = 8;
+/// A loop whose deadline moves on reaches that of a timeout around it. One that stays at a deadline
+/// never would, so it counts as endless after this many yields, which is a million timers.
+const MAX_REPEATS: u16 = 8192;
 
 struct Streak {
     /// Up to `MAX_READY`, the timers that were ready. Beyond that, those that have yielded since.
@@ -73,9 +76,30 @@ pub(super) struct Yields {
     earliest: Nanos,
 }
 
-impl Yields {
-    pub(super) fn any_due_by(self, deadline: Instant) -> bool {
-        self.earliest != Nanos::UNARMED && self.earliest <= comparable(deadline)
+/// Keeps a timeout from elapsing while the timers that yield inside it were due first.
+pub(super) struct Grace {
+    /// The latest deadline that it has waited for.
+    reached: Nanos,
+    /// How many yields in a row have got no further.
+    repeats: u16,
+}
+
+impl Grace {
+    pub(super) const NEW: Self = Self {
+        reached: Nanos::ZERO,
+        repeats: 0,
+    };
+
+    /// Whether a timeout that was due at `deadline` has to poll its future again.
+    pub(super) fn covers(&mut self, Yields { earliest }: Yields, deadline: Instant) -> bool {
+        if earliest == Nanos::UNARMED || earliest > comparable(deadline) {
+            return false;
+        }
+        (self.reached, self.repeats) = match earliest > self.reached {
+            true => (earliest, 0),
+            false => (self.reached, self.repeats.saturating_add(1)),
+        };
+        self.repeats < MAX_REPEATS
     }
 }
 

@@ -6,7 +6,8 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use super::{OnShutdown, Sleep, sleep, sleep_until, streak};
+use super::streak::{self, Grace};
+use super::{OnShutdown, Sleep, sleep, sleep_until};
 use crate::error::{RejectReason, TimeoutError};
 
 /// How often an overdue timeout yields because tokio's budget was spent before its poll. An executor
@@ -71,6 +72,7 @@ pin_project_lite::pin_project! {
         future: F,
         sleep: Sleep,
         retries: Retries,
+        grace: Grace,
         // How it was about to end when it had to yield.
         put_off: Option<Result<(), RejectReason>>,
     }
@@ -83,6 +85,7 @@ impl<F> Timeout<F> {
             future: f.into_future(),
             sleep,
             retries: Retries::default(),
+            grace: Grace::NEW,
             put_off: None,
         }
     }
@@ -140,7 +143,7 @@ impl<F: Future> Timeout<F> {
             }
             let due = ready!(this.sleep.poll_due(cx, on_shutdown));
             let deadline = this.sleep.deadline();
-            if due.is_ok() && (yields.any_due_by(deadline) || this.retries.grant(attempt)) {
+            if due.is_ok() && (this.grace.covers(yields, deadline) || this.retries.grant(attempt)) {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }

@@ -103,6 +103,22 @@ fn a_timeout_ends_a_loop_that_never_waits() {
 }
 
 #[test]
+fn a_timeout_ends_a_loop_that_stays_at_a_deadline_before_its_own() {
+    let mut sim = Simulation::new();
+    let (start, mut rounds) = (sim.now(), 0);
+    sim.advance(HOUR);
+    let stuck = async {
+        let mut sleep = time::sleep_until(start);
+        while rounds < 2_000_000 {
+            (&mut sleep).await;
+            rounds += 1;
+        }
+    };
+    assert!(sim.block_on(time::timeout(NOW, stuck)).is_err());
+    assert!(rounds > 1_000_000);
+}
+
+#[test]
 fn a_yield_does_not_make_a_timeout_elapse_over_a_timer_that_was_due_first() {
     let mut sim = Simulation::new();
     let (handle, start) = (sim.handle(), sim.now());
