@@ -19,7 +19,8 @@ pub enum RejectReason {
     Full,
     /// A periodic task was given a period of zero.
     ZeroPeriod,
-    /// No worker is alive, and none could be started.
+    /// No worker is alive, and none could be started. Tasks that are already due wait about a second
+    /// for one, and are then cancelled for this reason. A [`Timer`](crate::Timer) waits on.
     NoWorker,
 }
 

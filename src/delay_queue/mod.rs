@@ -30,7 +30,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 /// retransmissions.
 ///
 /// It holds values and runs nothing, so it needs no atomics and no allocation for each entry, which
-/// takes 24 bytes beside its value. Await [`expired`](Self::expired) on any executor, or call
+/// takes 24 bytes beside its value. Await [`expired`](Self::expired) like any async timer, or call
 /// [`pop_expired`](Self::pop_expired) and [`next_wake`](Self::next_wake) from a loop of your own.
 /// With the `futures-core` feature it is a `Stream` that never ends.
 ///

@@ -1,5 +1,4 @@
-//! Cancels and moves a task. Neither takes a lock or waits for another thread, except in a group or
-//! while someone waits for capacity.
+//! Cancels and moves a task. Both are lock-free, with the exceptions of promise 13.
 //!
 //! A cancel has four steps, and only the thread that wins the first takes the others:
 //!

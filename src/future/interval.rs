@@ -10,7 +10,7 @@ use crate::repeat::Repeat;
 use crate::time::{self, OnShutdown, Source};
 
 impl Handle {
-    /// Ticks on the timetable `repeat`. It works on any async runtime.
+    /// Ticks on the timetable `repeat`. It needs no particular runtime.
     ///
     /// # Examples
     ///

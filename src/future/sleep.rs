@@ -11,7 +11,7 @@ use crate::handle::Handle;
 use crate::time::{self, OnShutdown, Source};
 
 impl Handle {
-    /// A future that is ready `delay` from now. It works on any async runtime.
+    /// A future that is ready `delay` from now. It needs no particular runtime.
     ///
     /// If `delay` is a second or more of real time, the first poll is pending however late it comes.
     /// A sleep that is due by then is woken at once.
@@ -38,7 +38,7 @@ impl Handle {
         Sleep(time::Sleep::new(Source::of(self), When::After(delay)))
     }
 
-    /// A future that is ready at `deadline`. It works on any async runtime.
+    /// A future that is ready at `deadline`. It needs no particular runtime.
     ///
     /// # Examples
     ///

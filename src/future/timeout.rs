@@ -11,7 +11,7 @@ use crate::handle::Handle;
 use crate::time::{self, OnShutdown, Source};
 
 impl Handle {
-    /// Gives `f` until `limit` from now to finish. It works on any async runtime.
+    /// Gives `f` until `limit` from now to finish. It needs no particular runtime.
     ///
     /// # Errors
     ///
@@ -33,7 +33,7 @@ impl Handle {
         Timeout::new(self, When::After(limit), f)
     }
 
-    /// Gives `f` until `deadline` to finish. It works on any async runtime.
+    /// Gives `f` until `deadline` to finish. It needs no particular runtime.
     ///
     /// # Errors
     ///

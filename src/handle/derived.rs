@@ -51,6 +51,12 @@ impl Handle {
     /// A free worker takes the highest priority among the tasks in the workers' queue. Nothing is
     /// preempted, so a `High` task waits for a worker unless there are
     /// [`high_priority_workers`](crate::Builder::high_priority_workers), and `Low` ones can starve.
+    /// No lower work delays the release of a `High` task or async timer, which have their own wheel.
+    ///
+    /// # Panics
+    ///
+    /// If this is the first `High` handle, and there is no memory to
+    /// [preallocate](crate::Builder::preallocate) for that wheel.
     ///
     /// # Examples
     ///

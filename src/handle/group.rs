@@ -93,6 +93,8 @@ impl Handle {
 /// Dropping it refuses new tasks and cancels all that has not started, without waiting. Once it has
 /// terminated, none of its closures is running, and all have been dropped or handed back.
 ///
+/// A closure that owns its own `Group` keeps it alive, so give closures a [`handle`](Self::handle).
+///
 /// A group keeps a list of its tasks under a lock, which submitting and ending one of them take.
 ///
 /// # Examples

@@ -42,11 +42,8 @@ use crate::util::sync::Arc;
 /// say whether they take a lock. Those that only make a future, or read the clock, the counts or
 /// the state, take none.
 ///
-/// Where this crate calls an operation *lock-free*, the scheduler's part of it takes no lock and
-/// waits for no other thread. It may still call the allocator, or your code: a destructor, a waker
-/// or a hook. A submission may also start a worker on demand, or apply a full scheduler's
-/// [policy](crate::WhenFull), and both of those can block. A task of a [`Group`] takes that group's
-/// lock, and freeing capacity takes a lock while anyone [waits for it](Self::reserve).
+/// Where this crate calls an operation *lock-free*, it takes no lock and waits for no other thread.
+/// Promise 13 in the crate's `docs/promises.md` lists the exceptions, such as calling the allocator.
 ///
 /// # Examples
 ///

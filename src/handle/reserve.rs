@@ -91,7 +91,8 @@ impl Handle {
 
 /// A future that waits for capacity, from [`Handle::reserve`].
 ///
-/// Dropping it gives up its place in the line, and passes on any room that it had been given.
+/// Dropping it gives up its place in the line, and passes on any room that it had been given. One that
+/// is kept and no longer polled holds that room.
 #[derive(Debug)]
 #[must_use = "futures do nothing unless they are polled"]
 pub struct Reserve {

@@ -78,7 +78,8 @@ impl Handle {
 
     /// Runs `f` after `delay`. With a delay above zero this is [lock-free](Self#blocking), and O(1).
     ///
-    /// A delay beyond about 290 years never ends, but the task can still be moved or cancelled.
+    /// A delay beyond about 290 years never ends, but the task can still be moved or cancelled. Once due,
+    /// it waits behind the queued work of its [priority](Self::with_priority), even if it is a timeout.
     ///
     /// # Errors
     ///
@@ -122,6 +123,43 @@ impl Handle {
     /// let (clock, deadline) = (sim.handle(), sim.now() + Duration::from_secs(10));
     /// let ran_at = sim.schedule_at(deadline, move || clock.now())?;
     /// assert_eq!(sim.block_on(ran_at)?, deadline);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// An `Instant` ignores changes to the system's clock, and may stand still in a suspend. So for a
+    /// wall-clock time, sleep in bounded steps and look at that clock after each. A change then makes
+    /// the job at most one step late, and never early:
+    ///
+    /// ```
+    /// # use std::ops::ControlFlow;
+    /// # use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+    /// # use std::time::{Duration, SystemTime, UNIX_EPOCH};
+    /// # use tourbillon::{Handle, RejectReason, Repeat, Simulation, TaskHandle};
+    /// const MINUTE: Duration = Duration::from_secs(60);
+    ///
+    /// fn schedule_on_wall_clock<T: Send + 'static>(
+    ///     handle: &Handle,
+    ///     wall_clock: impl Fn() -> SystemTime + Send + 'static, // `SystemTime::now`, except in a test
+    ///     time: SystemTime,
+    ///     mut job: impl FnMut() -> T + Send + 'static,
+    /// ) -> Result<TaskHandle<T>, RejectReason> {
+    ///     let steps = Repeat::fixed_delay(MINUTE).initial_delay(Duration::ZERO);
+    ///     Ok(handle.schedule_loop(steps, move |run| match time.duration_since(wall_clock()) {
+    ///         Ok(left) if !left.is_zero() => ControlFlow::Continue(run.next_in(left.min(MINUTE))),
+    ///         _ => ControlFlow::Break(job()),
+    ///     })?)
+    /// }
+    ///
+    /// static MINUTES_ADDED: AtomicU32 = AtomicU32::new(0);
+    /// let mut sim = Simulation::new();
+    /// let (clock, start) = (sim.handle(), sim.now());
+    /// let wall_clock = move || UNIX_EPOCH + (clock.now() - start) + MINUTE * MINUTES_ADDED.load(Relaxed);
+    /// let backup = schedule_on_wall_clock(&sim, wall_clock, UNIX_EPOCH + MINUTE * 180, || "done")?;
+    ///
+    /// sim.advance(MINUTE * 10);
+    /// MINUTES_ADDED.store(60, Relaxed); // the clock is put forward by an hour
+    /// assert_eq!(sim.block_on(backup)?, "done");
+    /// assert_eq!(sim.now() - start, MINUTE * 120);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     #[inline]

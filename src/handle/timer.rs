@@ -15,6 +15,9 @@ use crate::task::{Replace, TaskId};
 /// [lock-free](crate::Handle#blocking) and allocate no task. It holds one unit of capacity, and
 /// dropping it disarms it. Its runs never overlap, and a panic in one leaves it usable.
 ///
+/// Arming cannot call back a run that has started. If another thread may arm it just as it fires, have
+/// the closure look at the real state before it acts.
+///
 /// # Examples
 ///
 /// ```

@@ -107,6 +107,9 @@ impl Builder {
     /// Adds `n` threads, at most 4096, that run only [`High`](crate::Priority::High) tasks, so that
     /// those start on time while all the other workers are stuck. The default is none.
     ///
+    /// They wait for other threads only by sleeping, so they may be given a real-time policy. Their
+    /// tasks should then leave [`lag`](Handle::lag), [`tasks`](Handle::tasks) and shutdowns to others.
+    ///
     /// They start in [`build`](Self::build) and stay until the end. The other settings for workers, and
     /// [`Metrics::workers`](crate::Metrics::workers), leave them out.
     ///
@@ -232,6 +235,10 @@ impl Builder {
     /// as do a panic, starting a worker, a [`Group`](crate::Group)'s list of tasks, and a full
     /// scheduler's [policy](WhenFull).
     ///
+    /// The first handle with [`High`](crate::Priority::High) priority allocates for a second wheel, so
+    /// derive it during start-up. [`capacity`](Self::capacity) bounds only the tasks that wait, so leave
+    /// room for async timers, and for tasks that are running or whose handles live on.
+    ///
     /// It takes about 470 bytes a task, or 540 on a [`Driver`] or a [`Simulation`]. `tracing` adds 50,
     /// and a machine with many cores up to 400. The wheel's slots add 7 MB, or 1 MB on a `Simulation`.
     ///
@@ -320,6 +327,9 @@ impl Builder {
 
     /// Lets a task be this much later, so that those that follow it share its wake-up. No task is
     /// ever early. The default is zero.
+    ///
+    /// It does not apply to [`High`](crate::Priority::High) work. It is at most half of the least
+    /// [lateness limit](Handle::with_max_lateness) that any handle has had, and so is the nap.
     pub fn coalesce(mut self, within: Duration) -> Self {
         self.settings.patience.coalesce = within;
         self
@@ -361,6 +371,31 @@ impl Builder {
     /// let stale = sim.submit(|| ())?;
     /// sim.stall(Duration::from_secs(9));
     /// assert!(sim.block_on(stale).unwrap_err().is_cancelled());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// Exporting lateness, here with `hdrhistogram`. The task's name or tag can serve as a label. A run
+    /// that expires passes no hook, so export [`Metrics::expired`](crate::Metrics::expired) beside it:
+    ///
+    /// ```
+    /// # use std::sync::{Arc, Mutex};
+    /// # use std::time::Duration;
+    /// # use hdrhistogram::Histogram;
+    /// # use tourbillon::Scheduler;
+    /// let micros = Arc::new(Mutex::new(Histogram::<u64>::new_with_max(60_000_000, 3)?));
+    /// let recorder = micros.clone();
+    /// let mut sim = Scheduler::builder()
+    ///     .around_task(move |task| {
+    ///         let lateness = task.info().lateness().as_micros() as u64;
+    ///         recorder.lock().unwrap().saturating_record(lateness);
+    ///         task.run();
+    ///     })
+    ///     .build_simulation()?;
+    ///
+    /// sim.execute(|| ())?;
+    /// sim.stall(Duration::from_micros(750));
+    /// sim.step();
+    /// assert_eq!(micros.lock().unwrap().value_at_quantile(0.99), 750);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn around_task(mut self, f: impl Fn(Task<'_>) + Send + Sync + 'static) -> Self {
@@ -428,7 +463,11 @@ impl Builder {
     ///
     /// A periodic task or a [`Timer`](crate::Timer) would keep that span open, so it runs in an `INFO`
     /// span of its own, named `task`, which follows from it. Whatever this setting is, a task's
-    /// events go to its submitter's subscriber, if that had one.
+    /// events go to its submitter's subscriber, if that had one. Tasks that schedule one another stop
+    /// inheriting spans before those nest deeply.
+    ///
+    /// A panic is an `ERROR` event, and a rejection a `WARN` event with a `reason` field. Both have
+    /// the target `tourbillon`.
     pub fn propagate_spans(mut self, on: bool) -> Self {
         self.settings.spans = if on { Spans::Propagate } else { Spans::Ignore };
         self

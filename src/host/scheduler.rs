@@ -29,6 +29,10 @@ use crate::util::sync::{self, Arc};
 /// The child of a `fork` has none of a scheduler's threads, and must neither use nor drop one that
 /// it inherits: [`forget`](std::mem::forget) it, and build another. If the parent has used
 /// [`time`](crate::time), the child must also [`enter`](Handle::enter) the new one for that.
+/// The new scheduler may never free its wheel's chunks, if a thread of the parent was using one.
+///
+/// It is better to fork first, to use [`Command`](std::process::Command), or to let the child call only
+/// `exec` or `_exit`.
 ///
 /// # Examples
 ///

@@ -1,4 +1,6 @@
-//! Async timers that need no set-up and work on any executor, in the shapes of `tokio::time`.
+//! Async timers that need no set-up, in the shapes of `tokio::time`.
+//!
+//! They work on any executor whose wakers work from another thread, which monoio's by default do not.
 //!
 //! A timer ends at its deadline and never early, whatever becomes of its scheduler. Code that wants to
 //! hear of a shutdown uses [`Handle::sleep`] and its kin, which then give an error.

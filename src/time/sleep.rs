@@ -83,7 +83,7 @@ enum State {
 /// It is `Send`, `Sync` and `Unpin`, and with the `futures-core` feature a `FusedFuture`.
 ///
 /// Polling, resetting and dropping it are [lock-free](crate::Handle#blocking), but the first poll after
-/// its scheduler has shut down may start the process's timer.
+/// its scheduler has shut down may start the process's timer. Dropping it drops the waker that it holds.
 #[must_use = "futures do nothing unless they are polled"]
 pub struct Sleep {
     source: Source,
