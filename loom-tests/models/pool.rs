@@ -188,12 +188,15 @@ fn a_push_against_the_last_worker_retiring() {
 #[test]
 fn a_starting_worker_against_a_second_being_started() {
     check_starting(2, |scheduler, release| {
-        let (wait, open) = gate();
-        scheduler.execute(open).unwrap();
-        explore();
+        let (task, wait_for_start, unblock) = slow_task();
+        scheduler.execute(task).unwrap();
         release();
-        wait();
-        assert_eq!(scheduler.metrics().workers, 1);
+        explore();
+        wait_for_start();
+        verify(|| {
+            assert_eq!(scheduler.metrics().workers, 1);
+            unblock();
+        });
     });
 }
 
