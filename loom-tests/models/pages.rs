@@ -127,3 +127,19 @@ fn taking_a_reserves_page_against_its_being_taken_and_listed_again() {
         assert_eq!(free_blocks(&reserve), 5);
     });
 }
+
+/// The reserve has one free block, so whoever gets it after the other thread gets that very block.
+#[test]
+fn a_reserves_block_is_used_again_only_after_its_last_use() {
+    check(|| {
+        let (reserve, contents) = (Reserved::new(2), Arc::new(Mutex::new(UnsafeCell::new(()))));
+        let _kept = reserve.take().unwrap();
+        let use_it = move || {
+            if let Some(free) = reserve.take() {
+                contents.lock().unwrap().with_mut(|_| ());
+                free();
+            }
+        };
+        race(use_it.clone(), use_it);
+    });
+}

@@ -5,8 +5,9 @@ An ordering becomes `Relaxed`, and a fence is left out. A site that no model cat
 command, unless uncaught.toml says why. So does an entry there for a site that a model catches, or
 that is gone. caught.toml remembers which model caught each site, and that one is tried first.
 
-After code has moved, `run.py --new --shallow --patience 10` is the quick way to bring caught.toml up
-to date. It tries each new site first with the models of the sites that are gone.
+After code has moved, `--defer` brings the lists up to date with no build: it puts each new site in
+untried.toml, which claims nothing, with the model of the most alike site that is gone. `--new` then
+searches for those sites alone, and `--shallow --patience 10` makes that quick.
 
 It needs Python 3.11.
 """
@@ -18,6 +19,7 @@ import time
 import tomllib
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 
 sys.dont_write_bytecode = True
 
@@ -28,6 +30,12 @@ CAUGHT = HERE / "caught.toml"
 HEADER = """\
 # Written by run.py: for each site, a model that fails when that site alone is weakened, and the
 # preemptions that it takes if those are fewer than the model's own bound.
+
+"""
+UNTRIED = HERE / "untried.toml"
+UNTRIED_HEADER = """\
+# Written by run.py: the sites that no model is known to catch, since no whole search has been made for
+# them. A model here is only the first to try. `run.py --new` searches, and empties this list.
 
 """
 
@@ -71,13 +79,6 @@ class Search:
             if site.name in recorded and recorded[site.name].model in self.models.names:
                 self.attempt(recorded[site.name], [site])
 
-    def inherit(self, sites: list[Site], gone: dict[str, Trial]) -> None:
-        """Tries the models of the sites that are `gone`: for each of `sites`, the most alike."""
-        for site in self.survivors(sites):
-            for name in difflib.get_close_matches(site.name, gone, n=2):
-                if site.name not in self.caught:
-                    self.replay([site], {site.name: gone[name]})
-
     def trials(self, names: list[str], deep: bool) -> Iterator[Trial]:
         """Every model with one preemption, and then with its own bound, the cheapest first."""
         shallow = sorted((Trial(name, 1) for name in names), key=self.seconds)
@@ -94,6 +95,26 @@ class Search:
         return [site for site in sites if site.name not in self.caught]
 
 
+def read_trials(path: Path) -> dict[str, Trial]:
+    return {name: Trial.parse(text) for name, text in tomllib.loads(path.read_text()).items()}
+
+
+def write_trials(path: Path, header: str, trials: dict[str, Trial]) -> None:
+    path.write_text(header + "".join(f'"{name}" = "{trials[name]}"\n' for name in sorted(trials)))
+
+
+def defer(sites: list[Site], caught: dict, untried: dict, listed: set[str]) -> None:
+    """Forgets the sites that are gone, and makes each new one untried."""
+    names, known = {site.name for site in sites}, untried | caught
+    gone = {name: known[name] for name in known.keys() - names}
+    for name in names - known.keys() - listed:
+        alike = difflib.get_close_matches(name, gone, n=1)
+        untried[name] = gone[alike[0]] if alike else Trial("")
+    for name in gone.keys() | (listed & untried.keys()):
+        untried.pop(name, None)
+        caught.pop(name, None)
+
+
 def read_uncaught() -> set[str]:
     """The sites that are listed."""
     entries = tomllib.loads((HERE / "uncaught.toml").read_text())["unseen"]
@@ -103,21 +124,15 @@ def read_uncaught() -> set[str]:
     return {site for entry in entries for site in entry["sites"]}
 
 
-def faults(sites: list[Site], caught: dict[str, Trial], listed: set[str]) -> Iterator[str]:
+def faults(sites: list[Site], caught: dict, untried: dict, listed: set[str]) -> Iterator[str]:
+    lists = {CAUGHT.name: caught, UNTRIED.name: untried, "uncaught.toml": listed}
     for site in sites:
-        place = f"src/{site.file}:{site.line}: '{site.name}'"
-        if site.name not in caught and site.name not in listed:
-            yield f"{place} is neither caught by a model nor listed in uncaught.toml"
-        elif site.name in caught and site.name in listed:
-            yield f"{place} is listed in uncaught.toml, but {caught[site.name]} catches it"
-    for name in sorted({*caught, *listed} - {site.name for site in sites}):
-        file = "uncaught.toml" if name in listed else CAUGHT.name
-        yield f"'{name}' is in {file}, but no longer in the source"
-
-
-def require_no_faults(sites: list[Site], caught: dict[str, Trial], listed: set[str]) -> None:
-    if found := list(faults(sites, caught, listed)):
-        sys.exit("\n".join(found))
+        files = [file for file, names in lists.items() if site.name in names]
+        if len(files) != 1:
+            yield f"src/{site.file}:{site.line}: '{site.name}' is in {' and '.join(files) or 'no list'}"
+    for file, names in lists.items():
+        for name in sorted(set(names) - {site.name for site in sites}):
+            yield f"'{name}' is in {file}, but no longer in the source"
 
 
 def arguments() -> argparse.Namespace:
@@ -125,8 +140,9 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--check", action="store_true", help="repeat the catches of caught.toml, and write nothing")
-    mode("--lists", action="store_true", help="only compare the two lists with the source")
-    mode("--new", action="store_true", help="search only for the sites that are in neither list")
+    mode("--lists", action="store_true", help="only compare the lists with the source")
+    mode("--defer", action="store_true", help="list the new sites as untried, and build nothing")
+    mode("--new", action="store_true", help="search only for the sites that are new or untried")
     parser.add_argument("--site", default="", help="weaken only the sites with this in their names")
     parser.add_argument("--model", default="", help="search only the models with this in theirs")
     parser.add_argument("--shallow", action="store_true", help="search with one preemption only")
@@ -134,36 +150,47 @@ def arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def main() -> None:
-    options, sites, listed = arguments(), find(ROOT / "src"), read_uncaught()
-    caught = {name: Trial.parse(text) for name, text in tomllib.loads(CAUGHT.read_text()).items()}
-    if options.check or options.lists:
-        require_no_faults(sites, caught, listed)
-    if options.lists:
-        return
-
+def search(options, sites: list[Site], caught: dict, untried: dict, listed: set[str]) -> bool:
+    """Leaves in `caught` and `untried` what it finds. Returns whether every model was sound."""
     chosen = [site for site in sites if options.site in site.name]
-    if options.new:
-        chosen = [site for site in chosen if site.name not in {*caught, *listed}]
-    search = Search(Models(sites, options.patience))
-    search.replay(chosen, caught)
-    gone = {name: by for name, by in caught.items() if name not in {site.name for site in sites}}
-    caught = {s.name: caught[s.name] for s in sites if s.name in caught and s not in chosen}
-    if not options.check:
-        names = [name for name in search.models.names if options.model in name]
-        try:
-            search.inherit(chosen, gone)
+    if options.new or options.check:
+        chosen = [site for site in chosen if site.name in (untried if options.new else caught)]
+    search, is_whole = Search(Models(sites, options.patience)), False
+    try:
+        search.replay(chosen, untried | caught)
+        if not options.check:
+            names = [name for name in search.models.names if options.model in name]
             search.explore(chosen, names, deep=not options.shallow)
-        finally:
-            entries = sorted((caught | search.caught).items())
-            CAUGHT.write_text(HEADER + "".join(f'"{name}" = "{by}"\n' for name, by in entries))
-    caught |= search.caught
-
-    print(f"{len(sites)} orderings and fences: {len(caught)} caught, {len(listed)} unseen")
+        is_whole = not (options.shallow or options.model or search.models.cut_short)
+    finally:
+        # A site that a whole search has not caught is left in no list, for someone to explain.
+        for name in (site.name for site in chosen):
+            before = caught.pop(name, None) or untried.pop(name, Trial(""))
+            if name in search.caught:
+                caught[name] = search.caught[name]
+            elif not (is_whole or options.check or name in listed):
+                untried[name] = before
     for trial in sorted(map(str, search.models.cut_short)):
         print(f"{trial} was cut short, and may catch more")
-    require_no_faults(sites, caught, listed)
-    sys.exit(bool(search.broken))
+    return not search.broken
+
+
+def main() -> None:
+    options, sites, listed = arguments(), find(ROOT / "src"), read_uncaught()
+    caught, untried, is_sound = read_trials(CAUGHT), read_trials(UNTRIED), True
+    writes = not (options.check or options.lists)
+    if writes:
+        defer(sites, caught, untried, listed)
+    try:
+        if not (options.lists or options.defer):
+            is_sound = search(options, sites, caught, untried, listed)
+    finally:
+        if writes:
+            write_trials(CAUGHT, HEADER, caught)
+            write_trials(UNTRIED, UNTRIED_HEADER, untried)
+    counts = f"{len(caught)} caught, {len(listed)} unseen, {len(untried)} untried"
+    print(f"{len(sites)} orderings and fences: {counts}")
+    sys.exit("\n".join(faults(sites, caught, untried, listed)) or int(not is_sound))
 
 
 if __name__ == "__main__":

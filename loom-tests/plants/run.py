@@ -35,9 +35,6 @@ fn is_planted(name: &str) -> bool {
 }
 """
 
-# The switches bring needless brackets and unreachable code.
-QUIET = {"RUSTFLAGS": "-Awarnings"}
-
 # The flags of `.ci/sanitize address`.
 SANITIZED = {
     "RUSTC_BOOTSTRAP": "1",
@@ -187,13 +184,15 @@ def main() -> None:
     if faults := [f"{plant.name}\n    {fault}" for plant in plants for fault in plant.faults()]:
         sys.exit("\n".join(faults))
     changed = {plant.file: with_plants(plant.file, plants) for plant in plants}
-    changed["src/lib.rs"] = with_plants("src/lib.rs", plants) + SWITCH
+    # The switches bring needless brackets, which would bury an error in warnings.
+    changed["src/lib.rs"] = "#![allow(warnings)]\n" + with_plants("src/lib.rs", plants) + SWITCH
     if sys.argv[1:] == ["--check"]:
         return
     if sys.argv[1:] == ["--compile"]:
         update_copy(changed)
         command = ["cargo", "check", "--package=tourbillon", f"--target-dir={BUILD}"]
-        sys.exit(subprocess.run(command, cwd=COPY, env=os.environ | QUIET).returncode)
+        checked = subprocess.run(command, cwd=COPY, capture_output=True, text=True)
+        sys.exit(checked.stderr if checked.returncode else 0)
 
     parts = [part for part in sys.argv[1:] if part != "--models"] or [""]
     trials = [
