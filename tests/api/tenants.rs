@@ -68,7 +68,7 @@ fn a_serial_group_runs_in_order_on_a_pool() {
     let (inner, start) = (serial.group(), pool.now() + ms(200));
     let job = |n: u64| {
         let (overlap, mut note) = (overlap.clone(), log.task(n));
-        move || overlap.during(|| note())
+        move || overlap.during(&mut note)
     };
     for n in 0..2000 {
         [&serial, &inner][n as usize % 2].execute(job(n)).unwrap();
@@ -179,7 +179,7 @@ fn periodic_tasks_take_turns_and_async_timers_do_not_wait() {
     let tallies = [(); 3].map(|()| Tally::default());
     for tally in &tallies {
         let (overlap, mut count) = (overlap.clone(), tally.task());
-        let run = move || overlap.during(|| count());
+        let run = move || overlap.during(&mut count);
         serial.schedule_at_fixed_rate(NOW, us(100), run).unwrap();
     }
     eventually(|| tallies.iter().all(|tally| tally.runs() > 50));
