@@ -99,7 +99,8 @@ fn a_future_that_blocks_a_simulation_sees_what_it_was_woken_for() {
                 loom::thread::yield_now();
             }
         };
-        let (mut waiting, mut waker_thread) = (sim.submit(wait).ok(), None);
+        sim.execute(wait).unwrap();
+        let mut waker_thread = None;
         sim.block_on(poll_fn(|cx| {
             if waker_thread.is_none() {
                 let (waker, data, flag) = (cx.waker().clone(), data.clone(), has_woken.clone());
@@ -108,10 +109,6 @@ fn a_future_that_blocks_a_simulation_sees_what_it_was_woken_for() {
                     waker.wake();
                     flag.store(true, Relaxed);
                 }));
-                return Poll::Pending;
-            }
-            // A poll also follows each run, whether or not the future was woken.
-            if waiting.take_if(|task| task.is_finished()).is_some() {
                 return Poll::Pending;
             }
             data.touch();
