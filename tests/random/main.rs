@@ -1,4 +1,5 @@
-//! Random operations on a `Simulation`, checked against a plain sorted list.
+//! Random operations on a `Simulation`, checked against a plain sorted list. Runs overlap only on
+//! a pool, so `pool` checks the limits on them there.
 //!
 //! The seed is fixed, so a run is repeatable. `PROPTEST_RNG_SEED` picks another, and
 //! `PROPTEST_CASES` sets how many scripts each test tries.
@@ -8,6 +9,7 @@ mod support;
 
 mod harness;
 mod model;
+mod pool;
 mod script;
 
 use proptest::prelude::*;
@@ -68,6 +70,11 @@ proptest! {
 
     #[test]
     fn groups_and_their_endings_match_the_model((settings, ops) in Mix::EVERYTHING.scripts()) {
+        harness::run(settings, &ops);
+    }
+
+    #[test]
+    fn groups_that_limit_their_runs_match_the_model((settings, ops) in Mix::LIMITED.scripts()) {
         harness::run(settings, &ops);
     }
 }

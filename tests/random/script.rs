@@ -101,7 +101,10 @@ pub enum Setting {
     Tag(u64),
     Priority(Priority),
     MaxLateness(Nanos),
-    Group { capacity: Option<usize> },
+    Group {
+        capacity: Option<usize>,
+        max_running: Option<usize>,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -119,6 +122,8 @@ pub enum Op {
     Step,
     /// An operation of its own, because looking ahead may tidy the wheel and so hide a fault.
     NextDeadline,
+    /// Likewise.
+    Lag,
     /// Calls `tasks` on a scope, which may tidy the wheel too.
     List(Index),
     Derive(Index, Setting),
@@ -140,6 +145,8 @@ pub struct Mix {
     shutdowns: u32,
     settings: u32,
     groups: u32,
+    /// The limits on its runs that a group may have.
+    max_running: &'static [Option<usize>],
     waiters: u32,
     largest_batch: usize,
     capacities: &'static [usize],
@@ -151,6 +158,7 @@ impl Mix {
         shutdowns: 0,
         settings: 0,
         groups: 0,
+        max_running: &[None],
         waiters: 0,
         largest_batch: 1,
         capacities: &[1 << 24],
@@ -195,6 +203,15 @@ impl Mix {
         waiters: 6,
         ..Mix::SHUTDOWNS
     };
+    pub const LIMITED: Mix = Mix {
+        shutdowns: 1,
+        groups: 6,
+        waiters: 2,
+        max_running: &[None, Some(1), Some(1), Some(2), Some(3)],
+        largest_batch: 6,
+        capacities: &[5, 13, 1 << 24, 1 << 24],
+        ..Mix::EVERYTHING
+    };
 
     pub fn scripts(self) -> impl Strategy<Value = (Settings, Vec<Op>)> {
         // Each script favours one magnitude, so that its deadlines and advances interleave.
@@ -237,7 +254,13 @@ impl Mix {
         };
         let use_room = (any::<Index>(), one_shot.clone(), when.clone())
             .prop_map(|(claim, body, when)| Op::UseRoom(claim, body, when));
-        let group = option::of(0..6_usize).prop_map(|capacity| Setting::Group { capacity });
+        let group = (option::of(0..6_usize), select(self.max_running)).prop_map(
+            |(capacity, max_running)| Setting::Group {
+                // A small capacity would leave few tasks to wait for their turn.
+                capacity: capacity.map(|capacity| capacity * max_running.map_or(1, |_| 4)),
+                max_running,
+            },
+        );
         let derive = |setting: BoxedStrategy<Setting>| {
             (any::<Index>(), setting).prop_map(|(via, setting)| Op::Derive(via, setting))
         };
@@ -257,6 +280,7 @@ impl Mix {
             (4, when.clone().prop_map(Op::Stall).boxed()),
             (8, Just(Op::Step).boxed()),
             (4, Just(Op::NextDeadline).boxed()),
+            (3, Just(Op::Lag).boxed()),
             (2, on_any(Op::List)),
             (self.settings, derive(setting(scale).boxed()).boxed()),
             (self.groups, derive(group.boxed()).boxed()),

@@ -197,6 +197,10 @@ impl Harness {
                 let next = self.sim.next_deadline();
                 self.assert_same_deadline(next, self.model.next_deadline());
             }
+            Op::Lag => {
+                let (lag, expected) = (self.sim.lag().as_nanos() as Nanos, self.model.lag());
+                assert!(expected.contains(&lag), "a lag of {lag}, not {expected:?}");
+            }
             Op::List(scope) => self.compare_snapshots(scope.index(self.scopes.len())),
             Op::Derive(via, setting) => self.derive(via.index(self.handles.len()), setting),
             Op::Reserve(via) => self.reserve(via.index(self.handles.len())),
@@ -212,15 +216,25 @@ impl Harness {
         assert_eq!(self.replay_runs(), 0, "{op:?} ran a task");
     }
 
-    /// A step runs one task, or finds that one is too late.
+    /// A step runs one task, or finds that one is too late. It may shed more for those who await room.
     fn step(&mut self) {
-        let next = self.model.next_deadline();
-        if next.is_some_and(|deadline| deadline > HORIZON) {
+        // Those that are shed do not keep the clock from moving.
+        let too_late = self.model.too_late();
+        let mut in_time = (self.model.waiting.iter()).filter(|entry| !too_late.contains(&entry.id));
+        if in_time
+            .next()
+            .is_some_and(|entry| (HORIZON + 1..NEVER).contains(&entry.deadline))
+        {
             return;
         }
-        assert_eq!(self.sim.step(), next.is_some());
-        let runs = self.replay_runs();
-        if runs == 0 && next.is_some() {
+        let (may_shed, had_next) = (
+            !self.model.claims.is_empty(),
+            self.model.next_deadline().is_some(),
+        );
+        let has_stepped = self.sim.step();
+        let shed = self.replay_shedding();
+        let mut done = self.replay_runs();
+        if done == 0 && !self.model.too_late().is_empty() {
             let listed = self.sim.tasks();
             let has_lost_run = |&id: &Id| {
                 let deadline = self.instant(self.model.entry(id).given);
@@ -228,10 +242,28 @@ impl Harness {
                 !(listed.iter()).any(|task| (Some(task.id()), task.deadline()) == before)
             };
             let lost = self.model.too_late().into_iter().find(has_lost_run);
-            self.model.expire(lost.expect("a step did nothing"));
-        } else {
-            assert_eq!(runs, usize::from(next.is_some()));
+            done += usize::from(lost.inspect(|&id| self.model.expire(id)).is_some());
         }
+        if may_shed && shed > 0 {
+            assert!(done <= usize::from(has_stepped));
+            assert!(has_stepped || self.model.next_deadline().is_none());
+        } else {
+            assert_eq!(
+                (has_stepped, shed + done),
+                (had_next, usize::from(had_next))
+            );
+        }
+    }
+
+    /// Tells the model of the one-shots that have ended for being too late, and counts them.
+    fn replay_shedding(&mut self) -> usize {
+        let mut shed = self.model.too_late();
+        shed.retain(|&id| {
+            self.model.tasks[id].body.is_one_shot() && self.subjects[id].closure.strong_count() == 0
+        });
+        shed.iter().for_each(|&id| self.model.expire(id));
+        self.model.serve_line();
+        shed.len()
     }
 
     /// The state of the next task's closure, and a way to tell whether that is alive.
@@ -253,6 +285,11 @@ impl Harness {
         let ((reporter, closure), (handle, profile)) = (self.reporter(body), &self.handles[via]);
         let deadline = self.defined_deadline(body, deadline);
         let control = self.submit_for_real(handle, reporter, deadline);
+        let profile = *profile;
+        if self.model.is_full(profile.scope) {
+            self.replay_shedding();
+            self.model.assert_shed(profile.scope);
+        }
         if self.model.needs_room(profile.scope) {
             let was_dropped = |&id: &Id| {
                 self.model.tasks[id].is_live() && self.subjects[id].closure.strong_count() == 0
@@ -260,7 +297,7 @@ impl Harness {
             let victim = (0..self.subjects.len()).find(was_dropped);
             self.model.make_room(victim, profile.priority);
         }
-        self.admit(control, closure, *profile, body, deadline);
+        self.admit(control, closure, profile, body, deadline);
     }
 
     /// Tells the model of a submission, whose real outcome was `control`.
@@ -272,7 +309,7 @@ impl Harness {
         body: Body,
         deadline: Nanos,
     ) {
-        let expected = self.model.submit(profile, body, deadline);
+        let expected = self.model.submit(profile, body, deadline, control.is_ok());
         assert_eq!(control.as_ref().err(), expected.as_ref().err());
         if let (Ok(control), Ok(id)) = (control, expected) {
             self.subjects.push(Subject { control, closure });

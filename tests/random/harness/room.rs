@@ -29,8 +29,13 @@ impl Harness {
         };
         let Claim { profile, wait } = self.model.claims[at];
         let is_shutdown = self.model.scopes[profile.scope].is_shutdown;
-        match (probe.poll(reserve), wait) {
-            (Poll::Pending, Wait::InLine) => {}
+        let polled = probe.poll(reserve);
+        if wait == Wait::InLine {
+            self.replay_shedding();
+        }
+        let wait = self.model.claims[at].wait;
+        match (polled, wait) {
+            (Poll::Pending, Wait::InLine) => self.model.assert_shed(profile.scope),
             (Poll::Ready(Ok(permit)), Wait::Served) if !is_shutdown => {
                 self.rooms[at] = Room::Held(permit);
             }

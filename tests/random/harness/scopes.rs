@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use tourbillon::{Group, Handle, TaskStatus, Terminated};
+use tourbillon::{Group, Handle, Limits, TaskStatus, Terminated};
 
 use super::Harness;
 use crate::model::{NEVER, ScopeId, Totals};
@@ -41,9 +41,13 @@ impl Harness {
             Setting::Tag(tag) => parent.tagged(tag),
             Setting::Priority(priority) => parent.with_priority(priority),
             Setting::MaxLateness(limit) => parent.with_max_lateness(Duration::from_nanos(limit)),
-            Setting::Group { capacity } => {
+            Setting::Group {
+                capacity,
+                max_running,
+            } => {
+                let limits = capacity.map_or(Limits::new(), |n| Limits::new().capacity(n));
                 let group =
-                    capacity.map_or_else(|| parent.group(), |n| parent.group_with_capacity(n));
+                    parent.group_with(max_running.map_or(limits, |n| limits.max_running(n)));
                 let handle = group.handle();
                 self.scopes.push(Watched::new(&handle, Some(group)));
                 handle

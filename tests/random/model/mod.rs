@@ -11,6 +11,7 @@ use std::ops::RangeInclusive;
 use tourbillon::{MissedRuns, Priority, RejectReason, TaskStatus, WhenFull};
 
 pub use self::room::{Claim, Wait};
+use self::scopes::Gate;
 pub use self::scopes::{Profile, ROOT, Scope, ScopeId, Totals};
 use crate::script::{Body, Nanos, Rhythm, Routine, Settings};
 
@@ -44,7 +45,11 @@ pub struct Entry {
     /// The same, or the time at which that was given if it had passed by then.
     pub deadline: Nanos,
     priority: Priority,
+    /// The innermost one that it has to pass.
+    gate: Option<Gate>,
     placement: Placement,
+    /// For each run that has started while this task was due, the outermost gate that it passed.
+    turns_seen: Vec<Gate>,
     /// The catch-up runs that have started while this task was due.
     overtaken_by: Vec<Id>,
     /// It was a whole period late before `given` was moved on past the runs that were too late.
@@ -57,6 +62,8 @@ impl Entry {
         use Placement::{Queued, Scheduled};
         match (self.placement, other.placement) {
             _ if self.priority != other.priority => self.priority > other.priority,
+            // They take turns.
+            _ if self.gate != other.gate => false,
             (Scheduled, Scheduled) => (self.deadline, self.id) < (other.deadline, other.id),
             (Queued, Scheduled) => self.deadline < other.deadline,
             (Scheduled, Queued) => self.deadline <= other.deadline,
@@ -131,6 +138,44 @@ impl Model {
         unmoved.count()..=due().count()
     }
 
+    /// What `lag` may be. A task whose deadline had passed when it was given counts from either time.
+    pub fn lag(&self) -> RangeInclusive<Nanos> {
+        let since = |time: fn(&Entry) -> Nanos| {
+            let earliest = self.waiting.iter().map(time).min();
+            earliest.map_or(0, |earliest| self.now.saturating_sub(earliest))
+        };
+        since(|entry| entry.deadline.max(entry.given))..=since(|entry| entry.given)
+    }
+
+    /// Whether a submission to `scope` would find no room, and so sheds what is too late.
+    pub fn is_full(&self, scope: ScopeId) -> bool {
+        self.first_full(scope).is_some() && !self.scopes[scope].is_shutdown
+    }
+
+    /// Checks that no one-shot which is too late keeps another task out of `scope`.
+    pub fn assert_shed(&self, scope: ScopeId) {
+        let is_one_shot = |&id: &Id| self.tasks[id].body.is_one_shot();
+        let kept = self.too_late().into_iter().find(is_one_shot);
+        assert!(
+            kept.is_none() || !self.is_full(scope),
+            "task {kept:?} was not shed"
+        );
+    }
+
+    /// Whether `CallerRuns` runs a task of `scope`. At a gate, tasks that wait go first, and the places
+    /// that others have left there may. In that case `was_accepted` decides.
+    fn lets_caller_run(&self, scope: ScopeId, was_accepted: bool) -> bool {
+        let Some(gate) = self.gates(scope).last() else {
+            return true;
+        };
+        let mut places = self.members(gate.scope).map(|id| &self.tasks[id]);
+        match self.queued(gate.scope).into_inner() {
+            (0, 0) if places.all(|task| !task.may_be_queued) => true,
+            (0, _) => was_accepted,
+            _ => false,
+        }
+    }
+
     /// Whether a task is one for `submit` rather than `schedule_at`.
     pub fn is_immediate(&self, body: Body, deadline: Nanos) -> bool {
         matches!(
@@ -179,12 +224,15 @@ impl Model {
         profile: Profile,
         body: Body,
         deadline: Nanos,
+        was_accepted: bool,
     ) -> Result<Id, RejectReason> {
         let (scope, is_timer) = (profile.scope, matches!(body, Body::Timer { .. }));
         let (is_shutdown, full) = (self.scopes[scope].is_shutdown, self.first_full(scope));
         let policy_applies = match self.settings.when_full {
             _ if full != Some(ROOT) => false,
-            WhenFull::CallerRuns => self.is_immediate(body, deadline),
+            WhenFull::CallerRuns => {
+                self.is_immediate(body, deadline) && self.lets_caller_run(scope, was_accepted)
+            }
             WhenFull::Discard => !is_timer,
             _ => false,
         };
@@ -322,6 +370,7 @@ impl Model {
             "the clock for {entry:?}"
         );
         assert!(!self.is_too_late(id, entry.given), "{entry:?} ran too late");
+        let outermost = self.gates(self.tasks[id].profile.scope).last();
         for other in self
             .waiting
             .iter_mut()
@@ -332,7 +381,20 @@ impl Model {
                 !left_behind && !other.must_start_before(&entry),
                 "{entry:?} overtook {other:?}"
             );
-            if entry.placement == Placement::CatchingUp && entry.priority == other.priority {
+            if entry.priority != other.priority {
+                continue;
+            }
+            let is_in_lane = other.gate.is_none() && other.placement != Placement::Overdue;
+            if let Some(gate) = outermost.filter(|_| is_in_lane) {
+                other.turns_seen.push(gate);
+                let turns = other
+                    .turns_seen
+                    .iter()
+                    .filter(|&&seen| seen == gate)
+                    .count();
+                assert!(turns <= TURN * gate.limit, "{gate:?} starves {other:?}");
+            }
+            if entry.placement == Placement::CatchingUp && entry.gate == other.gate {
                 other.overtaken_by.push(id);
                 let streak = other.overtaken_by.iter().filter(|&&by| by == id).count();
                 assert!(streak <= TURN, "{entry:?} gives {other:?} no turn");
@@ -405,6 +467,7 @@ impl Model {
             .waiting
             .partition_point(|entry| entry.deadline <= deadline);
         let overtaken_by = Vec::new();
+        let gate = self.gates(self.tasks[id].profile.scope).next();
         self.waiting.insert(
             at,
             Entry {
@@ -412,7 +475,9 @@ impl Model {
                 given,
                 deadline,
                 priority: self.tasks[id].profile.priority,
+                gate,
                 placement,
+                turns_seen: Vec::new(),
                 overtaken_by,
                 has_missed_runs: false,
             },

@@ -34,11 +34,19 @@ pub struct Totals {
     pub expired: u64,
 }
 
+/// A group that limits its runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Gate {
+    pub scope: ScopeId,
+    pub limit: usize,
+}
+
 /// The scheduler, or a group.
 #[derive(Debug)]
 pub struct Scope {
     parent: Option<ScopeId>,
     capacity: usize,
+    max_running: Option<usize>,
     pub is_shutdown: bool,
     pub totals: Totals,
 }
@@ -48,6 +56,7 @@ impl Scope {
         Scope {
             parent: None,
             capacity,
+            max_running: None,
             is_shutdown: false,
             totals: Totals::default(),
         }
@@ -61,9 +70,13 @@ impl Model {
             Setting::Tag(tag) => profile.tag = Some(tag),
             Setting::Priority(priority) => profile.priority = priority,
             Setting::MaxLateness(limit) => profile.max_lateness = Some(limit),
-            Setting::Group { capacity } => {
+            Setting::Group {
+                capacity,
+                max_running,
+            } => {
                 self.scopes.push(Scope {
                     parent: Some(profile.scope),
+                    max_running,
                     is_shutdown: self.scopes[profile.scope].is_shutdown,
                     ..Scope::root(capacity.unwrap_or(usize::MAX))
                 });
@@ -76,6 +89,14 @@ impl Model {
     /// `scope` and those around it, innermost first.
     fn outwards(&self, scope: ScopeId) -> impl Iterator<Item = ScopeId> {
         iter::successors(Some(scope), |&scope| self.scopes[scope].parent)
+    }
+
+    /// Those of `scope` and the groups around it that limit their runs, innermost first.
+    pub(super) fn gates(&self, scope: ScopeId) -> impl Iterator<Item = Gate> {
+        self.outwards(scope).filter_map(|scope| {
+            let limit = self.scopes[scope].max_running?;
+            Some(Gate { scope, limit })
+        })
     }
 
     pub(super) fn is_within(&self, inner: ScopeId, outer: ScopeId) -> bool {
