@@ -1,5 +1,6 @@
 //! Promise 13 by experiment: while any one thread is frozen at any instruction, other threads still
-//! schedule, cancel, reschedule, arm and disarm, and nothing is lost once it goes on.
+//! schedule, cancel, reschedule, arm and disarm, and nothing is lost once it goes on. `urgent` tries
+//! promise 16 in the same way.
 
 #![cfg(target_os = "linux")]
 
@@ -10,6 +11,7 @@ mod control;
 mod freezer;
 mod joiner;
 mod rig;
+mod urgent;
 
 use rig::{Rig, Role};
 
