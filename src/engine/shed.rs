@@ -23,6 +23,8 @@ use crate::wheel::{Locking, Slice};
 const DELAY: Duration = Duration::from_nanos(scaled(10_000_000, 0) as u64);
 /// A host without threads leaves so many queued tasks to expire in their order: 150 KiB.
 const FEW: usize = scaled(2048, 1);
+/// A slice goes on to further gates until it has found so many tasks, since each gate may hold just one.
+const GATES_PER_SLICE: usize = scaled(16, 1);
 
 pub(super) struct Expiries {
     /// No queued task expires before this.
@@ -97,9 +99,15 @@ impl Engine {
             late.extend((items.drain(..)).filter_map(|item| self.redeem(lane, item).ok()));
         }
         for (priority, gates) in self.queue.all_gates() {
-            if let Some(gate) = gates.look(By::Expiry, &limit, is_late, &mut items) {
+            for _ in 0..GATES_PER_SLICE {
+                let Some(gate) = gates.look(By::Expiry, &limit, is_late, &mut items) else {
+                    break;
+                };
                 let lane = &gate.line(priority).lane;
                 late.extend((items.drain(..)).filter_map(|item| self.redeem(lane, item).ok()));
+                if late.len() >= GATES_PER_SLICE {
+                    break;
+                }
             }
             next = next.min(gates.least(By::Expiry));
         }
