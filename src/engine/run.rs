@@ -3,6 +3,7 @@
 use std::mem;
 
 use super::context::is_reserved_worker;
+use super::turns::Slots;
 use super::{
     Engine, Entry, Profile, Role, RunGuard, Scopes, Step, TaskRef, enter, gate_of, profile_of,
 };
@@ -34,6 +35,8 @@ pub(crate) struct Runner {
     unsent: Notify,
     /// When the last step's run ended, if that is known and none of a user's code has run since.
     ended: Option<Nanos>,
+    /// When it began to meet periodic tasks at a gate that had lost their runs, if it has run none since.
+    losing_since: Option<Nanos>,
     /// A run that follows lost ones waits for another step if it is due after this.
     pub(crate) horizon: Nanos,
 }
@@ -43,6 +46,18 @@ impl Runner {
     #[inline]
     pub(crate) fn now(&mut self, engine: &Engine) -> Nanos {
         self.ended.take().unwrap_or_else(|| engine.clock.now())
+    }
+
+    /// A lost run does not use up its group's turn, unless the task was queued after the losses began.
+    /// Otherwise tasks that are late for every run could keep the turn for ever.
+    #[inline(never)]
+    fn free(&mut self, slots: Slots<'_>, step: &Step, now: Nanos) {
+        match *step {
+            Step::LostRun(since) if since <= *self.losing_since.get_or_insert(now) => {
+                slots.keep_turn()
+            }
+            _ => self.losing_since = None,
+        }
     }
 }
 
@@ -61,6 +76,7 @@ impl Engine {
             kind,
             unsent: Notify::Nobody,
             ended: None,
+            losing_since: None,
             horizon: Nanos::NEVER,
         }
     }
@@ -106,7 +122,7 @@ impl Engine {
                 AfterStart::Run(guard, deadline) => break (guard, deadline),
                 AfterStart::Expired(guard) => {
                     self.record_expiry(&entry);
-                    drop(slots);
+                    slots.into_iter().for_each(Slots::keep_turn);
                     self.clean_up(scopes, guard);
                     return Step::Expired;
                 }
@@ -143,7 +159,9 @@ impl Engine {
             false => running.run_once(guard),
         });
         let step = running.step;
-        drop(slots);
+        if let Some(slots) = slots {
+            runner.free(slots, &step, now);
+        }
         match rearmed {
             Some(ended) => self.requeue(runner, entry, ended),
             None if kind.is_one_shot && entry.is_unique() && scopes.group.is_none() => {

@@ -19,18 +19,27 @@ const DEAD_PER_STEP: usize = scaled(64, 2);
 enum Place {
     End,
     /// The last turn ran nothing, so the group has not had it.
-    Ahead,
+    Front,
 }
 
 /// The slots that a run holds. Dropping it frees them.
 pub(super) struct Slots<'a> {
     engine: &'a Engine,
     gate: Arc<Gate>,
+    next_turn: Place,
+}
+
+impl Slots<'_> {
+    /// Frees them after a task was too late. If that used up the group's turn, a group with a backlog
+    /// would spend each turn on its oldest task, and never run one.
+    pub(super) fn keep_turn(mut self) {
+        self.next_turn = Place::Front;
+    }
 }
 
 impl Drop for Slots<'_> {
     fn drop(&mut self) {
-        self.engine.leave_gates(&self.gate, Place::End);
+        self.engine.leave_gates(&self.gate, self.next_turn);
     }
 }
 
@@ -82,10 +91,12 @@ impl Engine {
                 self.count_turn(gate, Event::Dequeued);
                 pushed[priority as usize] |= gate.outer.is_none();
                 let lane = self.lane_of_turns(gate, priority);
-                match place == Place::Ahead || (priority != Priority::High && is_reserved_worker())
-                {
-                    true => lane.push_ahead(turn),
-                    false => lane.push(turn),
+                match place {
+                    Place::Front => lane.push_front(turn),
+                    _ if priority != Priority::High && is_reserved_worker() => {
+                        lane.push_ahead(turn)
+                    }
+                    Place::End => lane.push(turn),
                 }
             }
         }
@@ -131,7 +142,11 @@ impl Engine {
     /// For a thread that has taken them.
     pub(super) fn slots(&self, gate: &Arc<Gate>) -> Slots<'_> {
         let gate = gate.clone();
-        Slots { engine: self, gate }
+        Slots {
+            engine: self,
+            gate,
+            next_turn: Place::End,
+        }
     }
 
     /// Frees a slot of a gate and of each one around it.
@@ -170,7 +185,7 @@ impl Engine {
                 Err(_) => budget -= 1,
             }
         }
-        self.leave_gates(&gate, Place::Ahead);
+        self.leave_gates(&gate, Place::Front);
         None
     }
 

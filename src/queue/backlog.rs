@@ -53,13 +53,24 @@ impl<O: Owner> Backlog<O> {
     }
 
     pub(super) fn push(&mut self, item: Item<O>) {
-        if self.open.len() == BLOCK {
+        if self.open.len() >= BLOCK {
             let full = mem::replace(&mut self.open, VecDeque::with_capacity(BLOCK));
             self.closed.insert(self.open_id, self.open_bounds, full);
             self.open_id += 1;
         }
         self.open.push_back(item);
         (self.len, self.open_bounds) = (self.len + 1, UNKNOWN);
+    }
+
+    /// For an item that takes the place of one just popped, so that no block grows much.
+    pub(super) fn push_front(&mut self, item: Item<O>) {
+        let (id, block) = self.first_from(0);
+        block.push_front(item);
+        match self.closed.remove(id) {
+            Some(block) => self.closed.insert(id, UNKNOWN, block),
+            None => self.open_bounds = UNKNOWN,
+        }
+        self.len += 1;
     }
 
     /// The first block from `id` on, or else the last.

@@ -127,6 +127,11 @@ impl<O: Owner> Lane<O> {
         self.lock().head.backlog.push(item);
     }
 
+    /// Puts an item before all the others. It too waits only by sleeping.
+    pub(crate) fn push_front(&self, item: Item<O>) {
+        self.lock().head.backlog.push_front(item);
+    }
+
     /// For one of several consumers. It may overtake items that are being looked at just then.
     #[inline]
     pub(crate) fn pop(&self) -> Option<Item<O>> {
