@@ -4,7 +4,7 @@ use std::thread;
 
 use fastrand::Rng;
 use futures_executor::block_on;
-use tourbillon::{Group, WhenFull};
+use tourbillon::{Group, Limits, WhenFull};
 
 use crate::lifecycle::run_or_drop;
 use crate::stage::Stage;
@@ -48,10 +48,11 @@ pub fn live_and_end(client: &mut Client, stage: &Stage) {
 
 fn random_group(parent: &Target, rng: &mut Rng) -> (Group, Target) {
     let capacity = rng.bool().then(|| rng.usize(1..=64));
-    let group = match capacity {
-        Some(capacity) => parent.handle.group_with_capacity(capacity),
-        None => parent.handle.group(),
-    };
+    let limits = capacity.map_or(Limits::new(), |capacity| Limits::new().capacity(capacity));
+    let group = parent.handle.group_with(match rng.usize(..6) {
+        runs @ 1..=3 => limits.max_running(runs),
+        _ => limits,
+    });
     let limit = (capacity.is_some() || parent.limit.is_some()).then(|| Limit {
         capacity: capacity.unwrap_or(usize::MAX),
         when_full: (parent.limit).map_or(WhenFull::Reject, |limit| limit.when_full),

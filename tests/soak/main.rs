@@ -25,7 +25,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use tourbillon::Scheduler;
+use tourbillon::{Priority, Scheduler};
 
 use crew::Crew;
 use stage::{Hooks, Stage};
@@ -72,6 +72,8 @@ fn soak() {
             }
         }
     });
+    // Threads that raced to make the first `High` handle would each preallocate a wheel for a moment.
+    drop(scheduler.with_priority(Priority::High));
     let stage = Stage::new(scheduler.handle(), driver.clone());
     let crews = hire(&Arc::new(stage), Rng::with_seed(seed));
 
