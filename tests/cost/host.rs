@@ -1,5 +1,6 @@
 //! The two hosts that work on their caller's thread, run in the way that a shape asks for.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tourbillon::{Builder, Handle, Simulation};
@@ -43,6 +44,17 @@ impl Host {
         match self {
             Host::Driver(host, _) => host.clock.advance(span),
             Host::Advancing(sim) | Host::Stepping(sim) => sim.stall(span),
+        }
+    }
+
+    /// The same, for a task to call.
+    pub fn staller(&self) -> Arc<dyn Fn(Duration) + Send + Sync> {
+        match self {
+            Host::Driver(..) => Arc::new(VirtualDriver::work_for),
+            Host::Advancing(sim) | Host::Stepping(sim) => {
+                let clock = sim.clock();
+                Arc::new(move |span| clock.stall(span))
+            }
         }
     }
 

@@ -20,6 +20,12 @@ const BYTES_PER_TASK: usize = 320;
 /// A group is allowed the bytes of this many tasks, which is just under a kilobyte.
 pub const TASKS_PER_GROUP: usize = 3;
 
+/// The same for one that limits its runs, and so has a lane of its own.
+pub const TASKS_PER_LIMITED_GROUP: usize = 12;
+
+/// The most work that a `Driver` may do between a `High` task's coming due and its start.
+pub const URGENT_WAIT: u64 = SLICE / 4;
+
 pub fn allowed_bytes(live_tasks: usize) -> usize {
     CACHES + live_tasks * BYTES_PER_TASK
 }

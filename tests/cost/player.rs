@@ -8,9 +8,12 @@ use fastrand::Rng;
 use tourbillon::{Scheduler, WhenFull};
 
 use super::handles::Handles;
+use super::heartbeat::{Heartbeat, Wait};
 use super::host::{Backlog, Host};
-use super::limits::{Step, Steps, TASKS_PER_GROUP, allowed_bytes, work_of};
-use super::shape::{Deadlines, Growth, Move, Op, Pace, Pick, Query, Shape, Share};
+use super::limits::{
+    Step, Steps, TASKS_PER_GROUP, TASKS_PER_LIMITED_GROUP, allowed_bytes, work_of,
+};
+use super::shape::{Deadlines, Growth, Kind, Move, Op, Pace, Pick, Query, Shape, Share, Via};
 use super::support::load::delay;
 use super::support::{NOW, Probe, YEAR, heap, ns};
 use super::task::Task;
@@ -23,11 +26,15 @@ const TURNOVER: usize = 16;
 /// How much time may pass in a load, which keeps the clock far from "never".
 const LIFETIME: Duration = YEAR.saturating_mul(100);
 
+/// The heartbeat is due at one in so many turns of the drain, so that the others are left as they are.
+const TURNS_PER_BEAT: usize = 16;
+
 pub struct Cost {
     /// The shape's operations and turns, and the runs and wake-ups that they led to.
     pub operations: u64,
     pub work: u64,
     pub largest_step: Step,
+    pub longest_wait: Wait,
     /// The first time that more bytes were held than are allowed.
     pub excess: Option<Excess>,
 }
@@ -70,6 +77,8 @@ struct Player<'a> {
     /// How many of them have a group of their own.
     groups: usize,
     handles: Handles,
+    heartbeat: Option<Heartbeat>,
+    longest_wait: Wait,
     host: Host,
     probe: Probe,
     /// The clock is moved no further than this.
@@ -96,14 +105,18 @@ impl<'a> Player<'a> {
     fn new(shape: &'a Shape, batch: usize, work_limit: u64) -> Self {
         let bytes_before = heap::thread_bytes();
         let builder = match shape.when_full {
-            Some(policy) => Scheduler::builder().capacity(batch).when_full(policy),
+            Some(policy) => Scheduler::builder()
+                .capacity(shape.capacity(batch))
+                .when_full(policy),
             None => Scheduler::builder(),
         };
         let host = Host::build(builder, shape.turn);
         let group_capacity = shape.when_full.map_or(usize::MAX, |_| batch * 3 / 4);
         Player {
             groups: 0,
-            handles: Handles::new(host.handle(), group_capacity),
+            handles: Handles::new(host.handle(), shape, group_capacity),
+            heartbeat: shape.has_heartbeat.then(|| Heartbeat::new(host.handle())),
+            longest_wait: Wait::default(),
             shape,
             batch,
             rng: Rng::with_seed(shape.seed),
@@ -141,7 +154,7 @@ impl<'a> Player<'a> {
     /// Turns the host once for each task of a batch, and then until it has no backlog.
     fn drain(&mut self) {
         self.set_origin();
-        for _ in 0..self.batch {
+        for turn in 0..self.batch {
             if self.is_over_limit() {
                 return;
             }
@@ -152,7 +165,10 @@ impl<'a> Player<'a> {
                     None => NOW,
                 },
             };
-            let span = span.min(self.time_left());
+            let mut span = span.min(self.time_left());
+            if turn % TURNS_PER_BEAT == 0 {
+                span = self.beat(span);
+            }
             self.operations += 1;
             let backlog = self.host.turn_after(span, &mut self.steps);
             self.check_bytes(backlog);
@@ -161,6 +177,16 @@ impl<'a> Player<'a> {
             }
         }
         self.clear_backlog();
+    }
+
+    /// Lets the heartbeat come due, if there is one. Returns what that has left of `span`.
+    fn beat(&mut self, span: Duration) -> Duration {
+        let Some(heartbeat) = &self.heartbeat else {
+            return span;
+        };
+        let (wait, left) = heartbeat.beat(&mut self.host, span, &mut self.steps);
+        self.longest_wait = self.longest_wait.max(wait);
+        left
     }
 
     fn finish(mut self) -> Cost {
@@ -172,6 +198,7 @@ impl<'a> Player<'a> {
             operations: self.operations + runs,
             work: meter::work() - self.work_before,
             largest_step: self.steps.largest,
+            longest_wait: self.longest_wait,
             excess: self.excess,
         }
     }
@@ -202,7 +229,9 @@ impl<'a> Player<'a> {
                 return;
             }
             self.operations += 1;
+            let unchanged = self.may_search_for_room(op).then_some(self.steps.largest);
             self.apply(op);
+            self.steps.largest = unchanged.unwrap_or(self.steps.largest);
         }
         if let Op::Add(..) = op {
             self.most_live = self.most_live.max(self.live());
@@ -214,13 +243,7 @@ impl<'a> Player<'a> {
             Op::Add(kind, deadlines, via) => {
                 let deadline = self.draw(deadlines);
                 let (handle, group) = self.handles.pick(via, &mut self.rng, &mut self.steps);
-                // The search for a victim passes each queued recurring task once, so its cost is
-                // bounded only on average.
-                let steps = match self.will_discard() {
-                    true => &mut Steps::default(),
-                    false => &mut self.steps,
-                };
-                let task = Task::start(&handle, kind, deadline, &self.probe, steps);
+                let task = Task::start(&handle, kind, deadline, &self.probe, &mut self.steps);
                 if let Some(mut task) = task {
                     self.groups += usize::from(group.is_some());
                     task.group = group;
@@ -233,7 +256,7 @@ impl<'a> Player<'a> {
                     self.groups -= groups;
                     if task.earliest_deadline <= self.now() {
                         // It keeps its group's memory too.
-                        self.cancelled_when_due += 1 + groups * TASKS_PER_GROUP;
+                        self.cancelled_when_due += 1 + groups * self.tasks_per_group();
                     }
                     task.cancel(&mut self.steps);
                 }
@@ -245,6 +268,8 @@ impl<'a> Player<'a> {
             Op::Query(Query::Metrics) => {
                 self.steps.take("metrics", || self.host.handle().metrics());
             }
+            // It may sort a slot, so only its mean cost is bounded.
+            Op::Query(Query::Lag) => _ = self.host.handle().lag(),
             Op::Query(Query::Task) => {
                 if let Some(index) = self.pick(Pick::Random) {
                     self.tasks[index].query(&self.probe, &mut self.steps);
@@ -252,15 +277,31 @@ impl<'a> Player<'a> {
             }
             Op::Stall(span) => self.host.stall(span.min(self.time_left())),
             Op::Turn => {
+                self.beat(NOW);
                 let backlog = self.host.turn_now(&mut self.steps);
                 self.check_bytes(backlog);
             }
         }
     }
 
-    fn will_discard(&self) -> bool {
-        self.shape.when_full == Some(WhenFull::DiscardOldest)
-            && self.host.handle().metrics().pending == self.batch
+    /// A search for a victim, or for tasks that are too late, passes each queued task once. So its
+    /// cost is bounded only on average.
+    fn may_search_for_room(&self, op: Op) -> bool {
+        let is_full = || {
+            self.shape.when_full.is_some()
+                && self.host.handle().metrics().pending == self.shape.capacity(self.batch)
+        };
+        let is_limited = |_, via| matches!(via, Via::MaxLateness(_) | Via::Tenant(_));
+        let sheds = || self.shape.adds(is_limited) && (is_full() || self.handles.is_shared_full());
+        match op {
+            Op::Add(..) => {
+                sheds() || (self.shape.when_full == Some(WhenFull::DiscardOldest) && is_full())
+            }
+            Op::Move(..) | Op::Query(Query::Task) => {
+                self.shape.adds(|kind, _| matches!(kind, Kind::Reserve)) && sheds()
+            }
+            _ => false,
+        }
     }
 
     fn move_task(&mut self, pick: Pick, how: Move) {
@@ -338,7 +379,13 @@ impl<'a> Player<'a> {
 
     /// At most twice the truth: a task may both be pending and have a handle.
     fn live(&self) -> usize {
-        self.tasks.len() + self.groups * TASKS_PER_GROUP + self.host.handle().metrics().pending
+        self.tasks.len()
+            + self.groups * self.tasks_per_group()
+            + self.host.handle().metrics().pending
+    }
+
+    fn tasks_per_group(&self) -> usize {
+        (self.shape.inner_max_running).map_or(TASKS_PER_GROUP, |_| TASKS_PER_LIMITED_GROUP)
     }
 
     fn now(&self) -> Instant {

@@ -1,7 +1,8 @@
-//! A seeded search for shapes of load that break promise 15.
+//! A seeded search for shapes of load that break promise 15 or 16.
 //!
 //! Each shape is played at sizes N and 10N. It fails if the work for each operation grows by more
-//! than a logarithm, if bytes outgrow the live tasks, or if one step is larger than a slice.
+//! than a logarithm, if bytes outgrow the live tasks, or if one step is larger than a slice. It also
+//! fails if a `High` timer that is due waits for a lower run, or for more than a little work.
 //!
 //! By default a few shapes are played, always the same. For a long search from a random seed:
 //!
@@ -14,14 +15,13 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use super::limits::{SLICE, Step, allowed_mean};
+use super::limits::{SLICE, Step, URGENT_WAIT, allowed_mean};
 use super::player::{Cost, play};
 use super::shape::Shape;
 use super::support::{long_search, setting};
 use crate::util::meter;
 
-/// The seeds of a short search, which takes half a minute without optimisation. Between them these
-/// have every kind of turn and of handle, and waits for room.
+/// The seeds of a short search, which takes half a minute without optimisation.
 const SHORT_SEARCH: Range<u64> = 10..22;
 
 /// Its N. At 10N, two looks at each task are more than a slice.
@@ -84,6 +84,13 @@ fn examine(shape: &Shape, size: usize) -> (Step, Vec<String>) {
     if largest_step.work > SLICE {
         faults.push(largest_step.to_string());
     }
+    let wait = small.longest_wait.max(large.longest_wait);
+    if wait.runs > 0 || wait.work > URGENT_WAIT {
+        let (runs, work) = (wait.runs, wait.work);
+        faults.push(format!(
+            "a High timer waits for {runs} runs and {work} units of work"
+        ));
+    }
     faults.extend(
         small
             .excess
@@ -91,6 +98,17 @@ fn examine(shape: &Shape, size: usize) -> (Step, Vec<String>) {
             .map(|excess| excess.to_string()),
     );
     (largest_step, faults)
+}
+
+/// The seeds of another search: the `short` ones, or else as many as there is time for.
+pub fn seeds(short: Range<u64>) -> impl Iterator<Item = u64> {
+    let (start, length) = (Instant::now(), long_search());
+    let default_seed = length.map_or(short.start, |_| fastrand::u32(..).into());
+    let first = setting("TOURBILLON_SEARCH_SEED").unwrap_or(default_seed);
+    (first..).take_while(move |&seed| match length {
+        Some(length) => seed == first || start.elapsed() < length,
+        None => seed - first < short.end - short.start,
+    })
 }
 
 #[test]

@@ -25,6 +25,12 @@ pub struct Shape {
     /// Which tasks are cancelled after each round, to leave one batch.
     pub evict: Pick,
     pub between_turns: Vec<Op>,
+    /// The limit of the shared group.
+    pub max_running: Option<usize>,
+    /// The limit of each group inside it.
+    pub inner_max_running: Option<usize>,
+    /// A `High` timer comes due at some of the turns, and no other task is `High`.
+    pub has_heartbeat: bool,
 }
 
 /// What grows with the size of the load.
@@ -82,6 +88,8 @@ pub enum Via {
     /// Not for a periodic task, which might lose runs for ever.
     MaxLateness(Duration),
     SharedGroup,
+    /// The shared group, with any priority and this `max_lateness`.
+    Tenant(Duration),
     /// A group of the task's own inside the shared one, which is dropped with the task.
     Subgroup,
 }
@@ -157,11 +165,12 @@ pub enum Query {
     /// `next_wake` or `next_deadline`.
     Next,
     Metrics,
+    Lag,
     /// The status and the deadline of a task, or a poll of a future.
     Task,
 }
 
-fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+pub fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
@@ -181,6 +190,17 @@ fn span(rng: &mut Rng) -> Duration {
 }
 
 impl Shape {
+    /// Whether it adds any task that is `wanted`.
+    pub fn adds(&self, wanted: impl Fn(Kind, Via) -> bool) -> bool {
+        let mut ops = (self.round.iter().map(|(op, _)| op)).chain(&self.between_turns);
+        ops.any(|&op| matches!(op, Op::Add(kind, _, via) if wanted(kind, via)))
+    }
+
+    /// The scheduler's capacity, if it has a policy.
+    pub fn capacity(&self, batch: usize) -> usize {
+        batch + usize::from(self.has_heartbeat)
+    }
+
     pub fn draw(seed: u64) -> Shape {
         let rng = &mut Rng::with_seed(seed);
         let growth = match rng.u8(..4) {
@@ -214,6 +234,9 @@ impl Shape {
             round,
             evict: Pick::draw(rng),
             between_turns: (0..rng.usize(..4)).map(|_| Op::on_one_task(rng)).collect(),
+            max_running: one_of(rng, &[None, Some(1), Some(3)]),
+            inner_max_running: one_of(rng, &[None, Some(1)]),
+            has_heartbeat: rng.bool(),
         }
     }
 }
@@ -253,7 +276,10 @@ impl Op {
             (0, _) => Via::AnyPriority,
             (1, Kind::FixedRate | Kind::FixedDelay) => Via::AnyPriority,
             (1, _) => Via::MaxLateness(span(rng)),
-            (2, _) | (3, Kind::Detached) => Via::SharedGroup,
+            (2, _) | (3, Kind::Detached) | (4, Kind::FixedRate | Kind::FixedDelay) => {
+                Via::SharedGroup
+            }
+            (4, _) => Via::Tenant(span(rng)),
             (3, _) => Via::Subgroup,
             _ => Via::Plain,
         };
@@ -267,7 +293,13 @@ impl Op {
             4..7 => Op::Move(Pick::draw(rng), Move::draw(rng)),
             _ => Op::Query(one_of(
                 rng,
-                &[Query::Next, Query::Next, Query::Metrics, Query::Task],
+                &[
+                    Query::Next,
+                    Query::Next,
+                    Query::Metrics,
+                    Query::Lag,
+                    Query::Task,
+                ],
             )),
         }
     }

@@ -6,7 +6,7 @@ use tourbillon::{Builder, Driver, Scheduler};
 
 use super::limits::Steps;
 use super::support::ns;
-use crate::util::meter::VirtualClock;
+use crate::util::meter::{self, VirtualClock};
 
 /// The time that one unit of work takes: about that of a look at a task in an optimised build.
 const UNIT: Duration = ns(10);
@@ -31,6 +31,11 @@ impl VirtualDriver {
     pub fn run_for(&mut self, budget: Duration, steps: &mut Steps) -> usize {
         let units = (budget.as_nanos() / UNIT.as_nanos()) as u64;
         steps.take_beyond(units, "run_for", || self.driver.run_for(budget))
+    }
+
+    /// Lets time pass inside a task.
+    pub fn work_for(span: Duration) {
+        meter::count((span.as_nanos() / UNIT.as_nanos()) as usize);
     }
 
     pub fn next_wake(&mut self, steps: &mut Steps) -> Option<Instant> {
