@@ -152,8 +152,9 @@ impl Engine {
     /// Frees a slot of a gate and of each one around it.
     fn leave_gates(&self, gate: &Arc<Gate>, place: Place) {
         Gate::chain(gate).for_each(|gate| gate.leave());
-        // What has come due meanwhile goes before the group's next turn.
-        if self.settings.threads == Threads::Borrowed {
+        // What has come due meanwhile goes before the group's next turn. A turn that is kept needs no
+        // poll, which might push a task of the group and so issue that turn at the end.
+        if place == Place::End && self.settings.threads == Threads::Borrowed {
             for tier in Tier::ALL {
                 self.poll_if_due(tier, self.clock.now(), Slice::SMALL);
             }

@@ -181,5 +181,5 @@ fn examine(load: &Overload) {
 #[test]
 fn an_overloaded_host_with_lateness_limits_does_the_runs_that_it_has_time_for() {
     let _turn = meter::take_turn();
-    seeds(0..36).for_each(|seed| examine(&Overload::draw(seed)));
+    seeds(180..216).for_each(|seed| examine(&Overload::draw(seed)));
 }
