@@ -68,10 +68,6 @@ impl Engine {
         }
         self.offer_turns(gate, Some(priority), Place::End, |_, _| since);
         (self.queue.gates(priority)).inspect(|gates| gates.note(gate, ranks));
-        // The task was cancelled, and its group ended, just before the push.
-        if gate.is_closed() {
-            gate.clear();
-        }
     }
 
     /// Issues the missing turns of a gate and of those around it, after a change to them.
@@ -86,6 +82,14 @@ impl Engine {
         for gate in Gate::chain(gate) {
             // With itself, and with the fence in `close_gate`: see the gate's protocol.
             fence(SeqCst);
+            // Its group ended just before the push of an item, or of an inner gate's turn.
+            if gate.is_closed() {
+                gate.clear();
+            }
+            // Only now, since an inner gate's turns stand for its tasks. A push only lowers these.
+            if only.is_none() && !self.clock.is_real() {
+                gate.lines().for_each(|(_, line)| line.update_earliest());
+            }
             for priority in gate.issue(only).each() {
                 let turn = Item::turn(gate, priority, since(gate, priority));
                 self.count_turn(gate, Event::Dequeued);
@@ -127,11 +131,6 @@ impl Engine {
                 locked.front().map_or(Nanos::ZERO, |first| first.since)
             }
         };
-        if !self.clock.is_real() {
-            for (_, line) in Gate::chain(gate).flat_map(|gate| gate.lines()) {
-                (line.earliest).store(line.lane.least(By::Start, Nanos::NEVER), Relaxed);
-            }
-        }
         let pushed = self.offer_turns(gate, None, place, since);
         (Priority::DESCENDING
             .into_iter()

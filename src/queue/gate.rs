@@ -90,6 +90,11 @@ pub(crate) struct Line<O: Owner> {
 }
 
 impl<O: Owner> Line<O> {
+    /// Brings `earliest` up to date after items have left. It takes the lane's lock.
+    pub(crate) fn update_earliest(&self) {
+        (self.earliest).store(self.lane.least(By::Start, Nanos::NEVER), Relaxed);
+    }
+
     pub(super) fn listed(&self) -> Bounds {
         self.listed.each_ref().map(|bound| bound.load(Relaxed))
     }

@@ -47,8 +47,8 @@ impl<O: Owner> Gates<O> {
 
     /// Lists an item with these ranks. The caller has fenced since it pushed that.
     pub(crate) fn note(&self, gate: &Arc<Gate<O>>, ranks: Bounds) {
-        let listed = gate.line(self.priority).listed();
-        if min(listed, ranks) != listed {
+        let mut bounds = ranks.iter().zip(&gate.line(self.priority).listed);
+        if bounds.any(|(&rank, listed)| !rank.is_never() && rank < listed.load(Relaxed)) {
             self.lower(gate, ranks, |in_index| in_index);
         }
     }

@@ -296,6 +296,20 @@ fn an_advance_runs_the_waiting_tasks_that_were_due_within_its_span() {
     assert_eq!(sim.advance(NOW), 2);
 }
 
+/// No other task keeps the lane going, so the outer group's turn has to stand for the inner's tasks.
+#[test]
+fn an_advance_finds_the_waiting_tasks_of_a_lone_subgroup() {
+    let (mut sim, _, _) = simulation();
+    let outer = limited(&sim, 1);
+    let inner = limited(&outer, 1);
+    for delay in [1, 2, 3, 11] {
+        let clock = sim.clock();
+        (inner.schedule(secs(delay), move || clock.stall(secs(20)))).unwrap();
+    }
+    assert_eq!(sim.advance(secs(10)), 3);
+    assert_eq!(sim.advance(NOW), 1);
+}
+
 #[test]
 fn an_async_timer_is_woken_after_the_waiting_tasks_that_were_due_before_it() {
     let (mut sim, handle, _) = simulation();
