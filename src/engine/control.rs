@@ -9,6 +9,7 @@
 //! 4. Drop the closure, wake the joiners, and count the task out.
 
 use super::context::is_too_deep_for_callbacks;
+use super::shed::expiry_of;
 use super::turns::gate_for;
 use super::{Engine, Entry, RawJoinHandle, RunGuard, Scopes, ShardRef, TaskRef};
 use crate::clock::Nanos;
@@ -141,7 +142,10 @@ impl Engine {
             }
             AfterMove::Earlier(previous) => {
                 // Even a deadline that is due goes through the wheel, because a push can wait.
-                self.put_back(task, self.timers_of(task).remove(task));
+                match self.timers_of(task).remove(task) {
+                    None => _ = expiry_of(task).inspect(|&expiry| self.plan_to_shed(expiry)),
+                    taken => self.put_back(task, taken),
+                }
                 Some(previous)
             }
             AfterMove::TooLate => return Moved::TooLate,

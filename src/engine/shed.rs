@@ -12,10 +12,11 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-use super::{Engine, Entry, Threads, profile_of};
+use super::{Engine, Entry, RunGuard, TaskRef, Threads, profile_of};
 use crate::clock::{AtomicNanos, Nanos};
 use crate::queue::{self, By, Tier};
 use crate::task::AfterStart;
+use crate::util::fair::FairMutex;
 use crate::util::sync::{AtomicU64, fence, scaled};
 use crate::wheel::{Locking, Slice};
 
@@ -27,8 +28,11 @@ const FEW: usize = scaled(2048, 1);
 const GATES_PER_SLICE: usize = scaled(16, 1);
 
 pub(super) struct Expiries {
-    /// No queued task expires before this.
+    /// No queued task expires before this, unless a slice is being shed.
     next: AtomicNanos,
+    /// Held for one slice, until its capacity is back. So a submitter waits for the room that another
+    /// thread is making. None of a user's code runs under it.
+    shedding: FairMutex<()>,
     /// The least `max_lateness` that any handle has had, in nanoseconds.
     least_limit: AtomicU64,
 }
@@ -37,6 +41,7 @@ impl Expiries {
     pub(super) fn new() -> Self {
         Self {
             next: AtomicNanos::new(Nanos::NEVER),
+            shedding: FairMutex::default(),
             least_limit: AtomicU64::new(u64::MAX),
         }
     }
@@ -54,15 +59,15 @@ impl Expiries {
 
 /// The last time at which the task may start, if it is a one-shot with a limit.
 #[inline]
-pub(super) fn expiry_of(entry: &Entry) -> Option<Nanos> {
-    profile_of(entry).max_lateness?;
-    Some(queue::expiry(entry, entry.state().deadline()?)).filter(|expiry| !expiry.is_never())
+pub(super) fn expiry_of(task: &TaskRef) -> Option<Nanos> {
+    profile_of(task).max_lateness?;
+    Some(queue::expiry(task, task.state().deadline()?)).filter(|expiry| !expiry.is_never())
 }
 
 impl Engine {
-    /// Called after a task with this expiry has been pushed.
+    /// Called after a task with this expiry has been pushed, or moved earlier in its lane.
     pub(super) fn plan_to_shed(&self, expiry: Nanos) {
-        // With the fence in `shed`: see the module's protocol.
+        // With the fence in `take_late`: see the module's protocol.
         fence(SeqCst);
         if self.expiries.next.lower(expiry, Relaxed) {
             self.host.wake_timer_thread();
@@ -88,6 +93,28 @@ impl Engine {
     /// Sheds a slice, and returns a time before which no other queued task expires.
     #[cold]
     fn shed(&self, now: Nanos, mut before_drop: impl FnMut()) -> Nanos {
+        let shedding = self.expiries.shedding.lock_in_turn();
+        // A search would have every refused submission lock the lanes and wake the timer thread.
+        let next = self.expiries.next.load(Relaxed);
+        if next >= now {
+            return next;
+        }
+        let (late, next) = self.take_late(now);
+        // All have ended before any destructor or waker runs, since one of those may join another.
+        let guards = Vec::from_iter(late.iter().filter_map(|entry| self.expire(entry, now)));
+        drop(shedding);
+        if !late.is_empty() {
+            before_drop();
+        }
+        (guards.into_iter()).for_each(|guard| self.clean_up(self.scopes_of(guard.task()), guard));
+        // It has been moved just now.
+        let moved = (late.into_iter()).filter(|entry| entry.state().deadline().is_some());
+        moved.for_each(|entry| self.notify(self.reinsert(entry)));
+        next
+    }
+
+    /// Takes a slice of the expired tasks out of their lanes, and plans for the others.
+    fn take_late(&self, now: Nanos) -> (Vec<Entry>, Nanos) {
         self.expiries.next.swap(Nanos::NEVER, Relaxed);
         // With the fence in `plan_to_shed`: see the module's protocol.
         fence(SeqCst);
@@ -114,29 +141,20 @@ impl Engine {
         if self.expiries.next.lower(next, Relaxed) {
             self.host.wake_timer_thread();
         }
-        if !late.is_empty() {
-            before_drop();
-            self.expire_all(&late, now);
-        }
-        // It has been moved just now.
-        let moved = (late.into_iter()).filter(|entry| entry.state().deadline().is_some());
-        moved.for_each(|entry| self.notify(self.reinsert(entry)));
-        next
+        (late, next)
     }
 
-    /// All have ended before any destructor or waker runs, since one of those may join another.
-    fn expire_all(&self, entries: &[Entry], now: Nanos) {
-        let expire = |entry| {
-            let oldest = now.before(profile_of(entry).max_lateness?);
-            // At that time, a task that is due has also expired. So none starts.
-            match entry.start(oldest.before(Duration::from_nanos(1)), oldest) {
-                AfterStart::Expired(guard) => Some(guard),
-                _ => None,
+    /// Ends a task that is too late, unless it has just been cancelled or moved.
+    fn expire<'a>(&self, entry: &'a Entry, now: Nanos) -> Option<RunGuard<'a>> {
+        let oldest = now.before(profile_of(entry).max_lateness?);
+        // At that time, a task that is due has also expired. So none starts.
+        match entry.start(oldest.before(Duration::from_nanos(1)), oldest) {
+            AfterStart::Expired(guard) => {
+                self.record_expiry(entry);
+                Some(guard)
             }
-        };
-        let guards = Vec::from_iter(entries.iter().map(|entry| &**entry).filter_map(expire));
-        (guards.iter()).for_each(|guard| self.record_expiry(guard.task()));
-        (guards.into_iter()).for_each(|guard| self.clean_up(self.scopes_of(guard.task()), guard));
+            _ => None,
+        }
     }
 
     /// For a submitter that has found no room: sheds until `has_room`, or no task is too late. Each

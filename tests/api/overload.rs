@@ -122,6 +122,17 @@ fn tasks_that_are_too_late_keep_no_live_one_out() {
 }
 
 #[test]
+fn a_queued_task_that_is_moved_too_far_back_keeps_no_live_one_out() {
+    let (mut sim, _, start) = simulation();
+    let group = sim.group_with_capacity(1);
+    sim.stall(secs(5));
+    let task = group.with_max_lateness(secs(1)).submit(|| ()).unwrap();
+    assert!(group.execute(|| ()).is_err() && task.reschedule_at(start));
+    assert!(group.execute(|| ()).is_ok());
+    assert_eq!(sim.metrics().expired, 1);
+}
+
+#[test]
 fn a_full_group_and_a_reserve_shed_too() {
     let (mut sim, _, _) = simulation();
     let group = sim.with_max_lateness(SECOND).group_with_capacity(1);
