@@ -19,10 +19,10 @@ use crate::wheel::Notify;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum RunnerKind {
-    /// One of a pool's threads. If it makes the next poll of a wheel that it watches earlier, it tells
+    /// One of a pool's workers. If it makes the next poll of a wheel that it watches earlier, it tells
     /// the host only before it runs something else. If it goes to sleep instead, it sees to that poll itself.
     Worker,
-    /// The caller of a `Driver`, or a submitter.
+    /// The caller of a `Driver`, a submitter, or the timer thread, which may leave a poll to a watcher.
     Caller,
     /// The caller of a `Simulation`, which gets a task's panic if there is no `on_panic`.
     Simulation,

@@ -48,7 +48,7 @@ impl Plan {
 pub(super) fn run(engine: &Arc<Engine>, pool: &Arc<Pool>) {
     let (mut spawner, mut runner) = (
         Spawner::default(),
-        engine.register_runner(RunnerKind::Worker),
+        engine.register_runner(RunnerKind::Caller),
     );
     while engine.phase() != Phase::Terminated {
         pool.alarm.store(AWAKE, Relaxed);
