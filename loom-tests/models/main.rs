@@ -7,6 +7,7 @@
 mod cancelling;
 mod capacity;
 mod expiring;
+mod gates;
 mod groups;
 mod inserting;
 mod joining;
@@ -17,7 +18,9 @@ mod pool;
 mod publishing;
 mod recurring;
 mod room;
+mod shedding;
 mod shutdown;
 mod sleeping;
 mod support;
+mod urgent;
 mod waking;

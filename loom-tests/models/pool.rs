@@ -18,7 +18,7 @@ use tourbillon::{Builder, Priority, Scheduler, Sleep, ThreadSpec};
 use crate::support::*;
 
 /// `model` calls [`begin`] when its scene is set.
-fn check_pool(builder: fn(Builder) -> Builder, model: fn(&Scheduler)) {
+pub fn check_pool(builder: fn(Builder) -> Builder, model: fn(&Scheduler)) {
     check(move || {
         stop_exploring();
         let scheduler = builder(Builder::new().workers(1)).build().unwrap();
@@ -30,7 +30,7 @@ fn check_pool(builder: fn(Builder) -> Builder, model: fn(&Scheduler)) {
 
 /// The same with the timer thread held back until the end, for a race that is among the workers.
 /// `model` also gets a channel that each worker sends on when it exits.
-fn check_workers(workers: usize, model: fn(&Scheduler, &mpsc::Receiver<()>)) {
+pub fn check_workers(workers: usize, model: fn(&Scheduler, &mpsc::Receiver<()>)) {
     check(move || {
         stop_exploring();
         let ((hold, release), (exit, exited)) = (gate(), mpsc::channel());
@@ -65,12 +65,12 @@ fn check_workers(workers: usize, model: fn(&Scheduler, &mpsc::Receiver<()>)) {
 }
 
 /// Lets every other thread run until it sleeps. Loom then prefers the next one that is woken to this.
-fn settle() {
+pub fn settle() {
     (0..4).for_each(|_| loom::thread::yield_now());
 }
 
 /// Also shows this thread, and any that it goes on to wake, what the others did before they fenced.
-fn settle_and_catch_up() {
+pub fn settle_and_catch_up() {
     settle();
     fence(SeqCst);
 }
@@ -81,7 +81,7 @@ fn begin() {
 }
 
 /// Explores `race` until every other thread sleeps, and then verifies `outcome`.
-fn explore_then(race: impl FnOnce(), outcome: impl FnOnce()) {
+pub fn explore_then(race: impl FnOnce(), outcome: impl FnOnce()) {
     begin();
     race();
     settle();
@@ -97,7 +97,7 @@ fn verify(outcome: impl FnOnce()) {
 }
 
 /// A task that blocks its worker, and the closure that lets it go.
-fn gate() -> (impl FnOnce() + Send, impl FnOnce() + Send) {
+pub fn gate() -> (impl FnOnce() + Send, impl FnOnce() + Send) {
     let (open, opened) = mpsc::channel();
     (
         move || opened.recv().unwrap(),
@@ -106,7 +106,7 @@ fn gate() -> (impl FnOnce() + Send, impl FnOnce() + Send) {
 }
 
 /// The same, with a closure between them that blocks until the task has started.
-fn slow_task() -> (impl FnOnce() + Send, impl FnOnce(), impl FnOnce()) {
+pub fn slow_task() -> (impl FnOnce() + Send, impl FnOnce(), impl FnOnce()) {
     let [(wait_for_start, start), (block, unblock)] = [gate(), gate()];
     let task = move || {
         start();
@@ -608,6 +608,34 @@ fn a_high_push_against_a_reserved_worker_going_to_sleep() {
             stop_exploring();
             unblock();
             explore();
+        },
+    );
+}
+
+/// The timer thread has the timer in hand when it is reset, and puts it back in the wheel. By then the
+/// worker may have parked with nothing to watch for.
+#[test]
+fn a_reset_against_the_timer_thread_taking_the_timer() {
+    allow_one_preemption();
+    check_pool(
+        |builder| builder,
+        |scheduler| {
+            let ((block, unblock), later) = (gate(), scheduler.now() + ns(6));
+            let mut sleep = scheduler.sleep(ns(1));
+            assert!(WakeCount::new().poll(&mut sleep).is_pending());
+            let reset = scheduler.submit(move || {
+                block();
+                advance_clock(ns(2));
+                loom::thread::yield_now();
+                sleep.reset(later);
+                sleep
+            });
+            explore_then(unblock, || {
+                let mut sleep = reset.unwrap().join().unwrap();
+                let wait = wait_for(&mut sleep);
+                advance_clock(ns(5));
+                wait();
+            });
         },
     );
 }

@@ -20,6 +20,7 @@ use tourbillon::{Builder, Driver, Handle, Simulation, TaskHandle};
 const PREEMPTIONS: usize = 2;
 
 thread_local! {
+    static BOUND: Cell<usize> = const { Cell::new(PREEMPTIONS) };
     static PANICKED: Cell<bool> = const { Cell::new(false) };
     static LEADER: Cell<Leader> = const { Cell::new(Leader::Here) };
     static HAS_RACED: Cell<bool> = const { Cell::new(false) };
@@ -47,7 +48,7 @@ pub fn check(model: impl Fn() + Send + Sync + 'static) {
     });
 
     let mut loom = loom::model::Builder::new();
-    let bound = *loom.preemption_bound.get_or_insert(PREEMPTIONS);
+    let bound = *loom.preemption_bound.get_or_insert(BOUND.get());
     loom.max_branches = 20_000;
     // With either limit, loom would report success for a model that it had cut short.
     loom.max_duration = None;
@@ -76,6 +77,11 @@ pub fn check(model: impl Fn() + Send + Sync + 'static) {
     // Past the test harness, which would show it only for a failure.
     let line = format!("{name}: {executions} interleavings, at most {bound} preemptions\n");
     io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+/// For a model whose sides are too long for more. Either side can still run whole at any point of the other.
+pub fn allow_one_preemption() {
+    BOUND.set(1);
 }
 
 /// Like [`check`], for a model in which a thread inserts into a wheel that another is changing. Each
