@@ -143,7 +143,7 @@ impl Engine {
             AfterMove::Earlier(previous) => {
                 // Even a deadline that is due goes through the wheel, because a push can wait.
                 match self.timers_of(task).remove(task) {
-                    None => _ = expiry_of(task).inspect(|&expiry| self.plan_to_shed(expiry)),
+                    None => _ = expiry_of(task).inspect(|&expiry| self.hasten_expiry(task, expiry)),
                     taken => self.put_back(task, taken),
                 }
                 Some(previous)
@@ -158,6 +158,17 @@ impl Engine {
     #[cold]
     fn move_queued(&self, task: &TaskRef) {
         if task.state().deadline() > Some(self.clock.now()) {
+            task.keep_old_place();
+            self.put_back(task, self.dequeue(task));
+        }
+    }
+
+    /// A lane that has been searched goes by the old expiry, so the task is queued anew, by way of the
+    /// wheel. Its dead item keeps its place.
+    #[cold]
+    fn hasten_expiry(&self, task: &TaskRef, expiry: Nanos) {
+        self.plan_to_shed(expiry);
+        if task.ticket().is_some() {
             task.keep_old_place();
             self.put_back(task, self.dequeue(task));
         }

@@ -133,6 +133,21 @@ fn a_queued_task_that_is_moved_too_far_back_keeps_no_live_one_out() {
 }
 
 #[test]
+fn a_task_that_is_moved_too_far_back_is_shed_although_a_search_has_passed_it() {
+    for limits in [Limits::new(), Limits::new().max_running(1)] {
+        let (mut sim, _, start) = simulation();
+        let group = sim.group_with(limits.capacity(2));
+        let limited = group.with_max_lateness(SECOND);
+        limited.execute(|| ()).unwrap();
+        sim.stall(secs(5));
+        let passed = limited.submit(|| ()).unwrap();
+        assert!(group.execute(|| ()).is_ok() && passed.reschedule_at(start));
+        assert!(group.execute(|| ()).is_ok());
+        assert_eq!(sim.metrics().expired, 2);
+    }
+}
+
+#[test]
 fn a_full_group_and_a_reserve_shed_too() {
     let (mut sim, _, _) = simulation();
     let group = sim.with_max_lateness(SECOND).group_with_capacity(1);
