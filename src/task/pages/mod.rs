@@ -22,8 +22,6 @@ use std::cell::Cell;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crossbeam_utils::CachePadded;
-
 pub(crate) use self::reserve::Reserve;
 use super::{Header, Periodic};
 use crate::util::platform::{asan, prefetch, tidy_heap};
@@ -268,8 +266,8 @@ impl List {
 }
 
 #[cfg(not(tourbillon_loom))]
-static LISTS: [CachePadded<List>; SIZES] = [const {
-    CachePadded::new(List {
+static LISTS: [crossbeam_utils::CachePadded<List>; SIZES] = [const {
+    crossbeam_utils::CachePadded::new(List {
         top: AtomicUsize::new(0),
         places: Table::empty(),
     })
