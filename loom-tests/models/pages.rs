@@ -11,10 +11,16 @@ use tourbillon::pages_model::{Block, Pages, Reserved};
 use crate::support::*;
 
 /// Loom reports two uses of one block that are not ordered.
+#[derive(Default)]
+struct Record {
+    contents: UnsafeCell<()>,
+    in_use: bool,
+}
+
 #[derive(Clone)]
 struct Heap {
     pages: Pages,
-    blocks: Arc<Mutex<HashMap<usize, (UnsafeCell<()>, bool)>>>,
+    blocks: Arc<Mutex<HashMap<usize, Record>>>,
 }
 
 impl Heap {
@@ -25,9 +31,9 @@ impl Heap {
 
     fn mark(&self, block: &Block, in_use: bool) {
         let mut blocks = self.blocks.lock().unwrap();
-        let (contents, was_in_use) = blocks.entry(block.address()).or_default();
-        contents.with_mut(|_| ());
-        assert_ne!(std::mem::replace(was_in_use, in_use), in_use);
+        let record = blocks.entry(block.address()).or_default();
+        record.contents.with_mut(|_| ());
+        assert_ne!(std::mem::replace(&mut record.in_use, in_use), in_use);
     }
 
     /// As a thread that then exits.
