@@ -77,10 +77,9 @@ fn use_and_end(end: fn(Scheduler)) {
             .all(|task| task.is_finished())
     );
     assert!(!timer.arm(MOMENT));
-    assert_eq!(
-        poll_once(&mut sleep),
-        Poll::Ready(Err(RejectReason::Shutdown))
-    );
+    // Now and then it is this timer's turn to yield.
+    let ended = (0..2).map(|_| poll_once(&mut sleep)).find(Poll::is_ready);
+    assert_eq!(ended, Some(Poll::Ready(Err(RejectReason::Shutdown))));
 }
 
 #[test]
