@@ -78,6 +78,9 @@ impl Nanos {
 pub(crate) struct Delta(u64);
 
 impl Delta {
+    /// It leads to [`Nanos::NEVER`] from any time.
+    pub(crate) const FOREVER: Self = Self(Nanos::NEVER.0);
+
     #[inline]
     pub(crate) fn new(nanos: u64) -> Self {
         Self(nanos.min(Nanos::NEVER.0))

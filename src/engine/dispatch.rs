@@ -11,7 +11,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::context::is_reserved_worker;
 use super::shed::expiry_of;
 use super::turns::gate_for;
-use super::{Engine, Entry, Item, Lane, Other, Runner, ShardRef, TaskRef, Threads, profile_of};
+use super::{
+    Engine, Entry, Item, Lane, Other, Runner, Scope, ShardRef, TaskRef, Threads, profile_of,
+};
 use crate::clock::Nanos;
 use crate::queue::{LaneId, Priority, Sweep, Tier};
 use crate::scope::{Event, Phase};
@@ -238,11 +240,14 @@ impl Engine {
         self.count_queueing(&entry, lane, Event::Queued);
         let (expiry, gate) = (expiry_of(&entry), gate_for(&entry, lane));
         let gate = gate.map(|(gate, priority)| (gate.clone(), priority));
-        let item = Item::new(entry, lane, since, now);
-        let item = item.inspect_err(|entry| self.count_queueing(entry, lane, Event::Dequeued))?;
+        let ticket = lane.new_ticket();
+        let task = (entry.into_queued(ticket, now))
+            .inspect_err(|entry| self.count_queueing(entry, lane, Event::Dequeued))?;
+        // Each arm makes the item where it is needed. To copy one that was just written stalls the core.
+        let item = move || Item::task(task, ticket, since);
         match gate {
-            Some((gate, priority)) => self.push_at_gate(&gate, priority, item),
-            None => self.queue.lane(lane).push(item),
+            Some((gate, priority)) => self.push_at_gate(&gate, priority, item()),
+            None => self.queue.lane(lane).push(item()),
         }
         expiry.inspect(|&expiry| self.plan_to_shed(expiry));
         Ok(())
@@ -252,23 +257,30 @@ impl Engine {
     #[inline]
     pub(super) fn redeem(&self, lane: &Lane, item: Item) -> Result<Entry, Other> {
         let id = item.lane();
-        let redeemed = lane.redeem(item);
-        match &redeemed {
-            Ok(entry) => self.count_queueing(entry, id, Event::Dequeued),
-            Err(Other::Entered(gate, _) | Other::Wasted(gate)) => {
-                self.count_turn(gate, Event::Queued)
+        let entry = lane.redeem(item).inspect_err(|other| {
+            if let Other::Entered(gate, _) | Other::Wasted(gate) = other {
+                self.count_turn(gate, Event::Queued);
             }
-            Err(Other::Dead(_) | Other::DeadTurn) => {}
-        }
-        redeemed
+        })?;
+        self.count_queueing(&entry, id, Event::Dequeued);
+        Ok(entry)
     }
 
     /// As a rule only groups keep this count, since the scheduler's is the length of its lanes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn count_queueing(&self, task: &TaskRef, lane: LaneId, event: Event) {
-        if profile_of(task).group.is_some() && task.kind().needs_worker {
-            (self.scopes_of(task).groups()).for_each(|group| group.counts.count(event));
-            gate_for(task, lane).inspect(|_| self.root.counts.count(event));
+        if let Some(group) = profile_of(task).group.as_deref() {
+            self.count_queueing_in(group, lane, event);
+        }
+    }
+
+    #[inline(never)]
+    fn count_queueing_in(&self, group: &Scope, lane: LaneId, event: Event) {
+        if lane.needs_worker() {
+            (self.scopes(Some(group)).groups()).for_each(|group| group.counts.count(event));
+        }
+        if group.gate.is_some() && matches!(lane, LaneId::Tasks(_)) {
+            self.root.counts.count(event);
         }
     }
 
@@ -346,16 +358,18 @@ impl Engine {
         wanted: Wanted,
         before_run: impl FnOnce(),
     ) -> Step {
-        let lane = match self.next_lane(wanted) {
-            Ok(lane) => self.queue.lane(lane),
+        let id = match self.next_lane(wanted, runner.busy_lane) {
+            Ok(id) => id,
             Err(nothing) => return nothing,
         };
+        let lane = self.queue.lane(id);
         // With one runner the order is promised, so it must not pass an item that is being looked at.
         let item = match (wanted, self.host.workers()) {
             (Wanted::DueBy(end), _) => lane.pop_before(end.next()),
             (_, 0 | 1) => lane.lock().pop(),
             _ => lane.pop(),
         };
+        runner.note_pop(item.as_ref().map(|_| id));
         let claimed = item.and_then(|item| match (item.since, self.claim(lane, item), wanted) {
             (since, Ok(entry), _) => Some((since, entry)),
             (_, Err(Other::Entered(gate, turn)), Wanted::DueBy(end)) => {
@@ -376,7 +390,8 @@ impl Engine {
     pub(super) fn claim(&self, lane: &Lane, item: Item) -> Result<Entry, Other> {
         let task = match self.redeem(lane, item) {
             Err(Other::Dead(task)) if task.take_old_place() => task,
-            redeemed => return redeemed,
+            Err(other) => return Err(other),
+            Ok(entry) => return Ok(entry),
         };
         // The task was moved later while it was queued, and is due again.
         let (entry, notify) = self.dequeue(&task).ok_or(Other::Dead(task))?;
@@ -384,33 +399,41 @@ impl Engine {
         Ok(entry)
     }
 
-    /// The lane whose first item is next, or else what the step comes to.
+    /// The lane whose first item is next, or else what the step comes to. `busy` is taken to have work.
     #[inline]
-    fn next_lane(&self, wanted: Wanted) -> Result<LaneId, Step> {
+    fn next_lane(&self, wanted: Wanted, busy: Option<LaneId>) -> Result<LaneId, Step> {
         let is_urgent_in_use = !self.queue.tier(Tier::Urgent).is_empty();
-        match is_urgent_in_use.then(|| self.next_lane_of(Tier::Urgent, wanted)) {
+        match is_urgent_in_use.then(|| self.next_lane_of(Tier::Urgent, wanted, busy)) {
             None | Some(Err(Step::Idle)) if wanted != Wanted::Urgent => {
-                self.next_lane_of(Tier::Ordinary, wanted)
+                self.next_lane_of(Tier::Ordinary, wanted, busy)
             }
             urgent => urgent.unwrap_or(Err(Step::Idle)),
         }
     }
 
     #[inline(always)]
-    fn next_lane_of(&self, tier: Tier, wanted: Wanted) -> Result<LaneId, Step> {
+    fn next_lane_of(
+        &self,
+        tier: Tier,
+        wanted: Wanted,
+        busy: Option<LaneId>,
+    ) -> Result<LaneId, Step> {
         let priorities = match wanted {
             Wanted::AllWakers => &[],
             _ => tier.priorities(),
         };
         let has_work = |lane| match wanted {
             Wanted::DueBy(end) => self.queue.lane(lane).has_any_before(end.next()),
-            _ => self.has_work(lane),
+            _ => busy == Some(lane) || self.has_work(lane),
         };
         let is_borrowed = self.settings.threads == Threads::Borrowed;
-        let tasks = priorities.iter().find_map(|&priority| {
-            let lanes = [LaneId::Tasks(priority), LaneId::Deferred(priority)].into_iter();
-            (lanes.take(1 + usize::from(is_borrowed))).find(|&lane| has_work(lane))
-        });
+        // A loop, since `find_map` is not inlined here, and then no lane's place is a constant.
+        let mut tasks = None;
+        for &priority in priorities {
+            tasks = tasks.or_else(|| Some(LaneId::Tasks(priority)).filter(|&lane| has_work(lane)));
+            let deferred = Some(LaneId::Deferred(priority));
+            tasks = tasks.or_else(|| deferred.filter(|&lane| is_borrowed && has_work(lane)));
+        }
         // A host without threads keeps async timers and tasks in the order of time.
         let since = |lane| self.queue.lane(lane).lock().front().map(|item| item.since);
         let wakers = LaneId::Wakers(tier);

@@ -190,7 +190,7 @@ impl Engine {
     /// Gets ready for the tasks of a new handle.
     pub(crate) fn prepare_for(&self, profile: &Profile) {
         let tier = Tier::of(profile.label.priority);
-        if tier == Tier::Ordinary && profile.max_lateness.is_none() {
+        if tier == Tier::Ordinary && profile.max_lateness().is_none() {
             return;
         }
         if tier == Tier::Urgent {
@@ -204,7 +204,7 @@ impl Engine {
                 .and_then(|()| self.urgent_timers.get_or_try_init(|| wheel().map(Box::new)))
                 .unwrap_or_else(|_| panic!("no memory to preallocate {preallocate} High tasks"));
         }
-        if let Some(limit) = profile.max_lateness {
+        if let Some(limit) = profile.max_lateness() {
             // The other half is left for waking a worker.
             self.timers_for(profile).limit_patience(limit / 2);
             self.expiries.note_limit(limit);
@@ -300,6 +300,9 @@ pub(crate) struct ShardRef {
     pub(crate) profile: Profile,
 }
 
+#[cfg(not(tourbillon_loom))]
+const _: () = assert!(size_of::<ShardRef>() == 64);
+
 impl ShardRef {
     #[inline]
     pub(crate) fn scopes(&self) -> Scopes<'_> {
@@ -325,7 +328,7 @@ impl Owner for ShardRef {
 
     #[inline]
     fn max_lateness(&self) -> Option<Duration> {
-        self.profile.max_lateness
+        self.profile.max_lateness()
     }
 }
 

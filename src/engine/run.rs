@@ -9,7 +9,7 @@ use super::{
 };
 use crate::clock::Nanos;
 use crate::observe::{Recorder, Task, TaskInfo};
-use crate::queue::{Access, Priority};
+use crate::queue::{Access, LaneId, Priority};
 use crate::repeat::{Plan, Run, RunContext, Shed};
 use crate::scope::{Event, Phase};
 use crate::task::{AfterStart, Ending, Stop, TaskStatus};
@@ -37,6 +37,9 @@ pub(crate) struct Runner {
     ended: Option<Nanos>,
     /// When it began to meet periodic tasks at a gate that had lost their runs, if it has run none since.
     losing_since: Option<Nanos>,
+    /// The lane of its last pop, unless that found nothing. A worker pops there again with no look at the
+    /// lane's tail, which would take that cache line from the threads that push.
+    pub(super) busy_lane: Option<LaneId>,
     /// A run that follows lost ones waits for another step if it is due after this.
     pub(crate) horizon: Nanos,
 }
@@ -46,6 +49,11 @@ impl Runner {
     #[inline]
     pub(crate) fn now(&mut self, engine: &Engine) -> Nanos {
         self.ended.take().unwrap_or_else(|| engine.clock.now())
+    }
+
+    #[inline]
+    pub(super) fn note_pop(&mut self, from: Option<LaneId>) {
+        self.busy_lane = from.filter(|_| self.kind == RunnerKind::Worker);
     }
 
     /// A lost run does not use up its group's turn, unless the task was queued after the losses began.
@@ -77,6 +85,7 @@ impl Engine {
             unsent: Notify::Nobody,
             ended: None,
             losing_since: None,
+            busy_lane: None,
             horizon: Nanos::NEVER,
         }
     }
@@ -117,7 +126,7 @@ impl Engine {
             return Step::Again;
         }
         let (guard, deadline) = loop {
-            let limit = profile.max_lateness.filter(|_| kind.is_one_shot);
+            let limit = profile.max_lateness().filter(|_| kind.is_one_shot);
             match entry.start(now, limit.map_or(Nanos::ZERO, |limit| now.before(limit))) {
                 AfterStart::Run(guard, deadline) => break (guard, deadline),
                 AfterStart::Expired(guard) => {
@@ -155,7 +164,7 @@ impl Engine {
             step: Step::Again,
         };
         let rearmed = enter(self, Role::Run(&entry), || match kind.recurs() {
-            true => running.run_recurring(guard, since),
+            true => running.run_recurring(guard, Run { deadline, started }, since),
             false => running.run_once(guard),
         });
         let step = running.step;
@@ -231,12 +240,17 @@ impl Running<'_> {
 
     /// Returns the time at which the run ended, if the task waits again.
     #[inline(never)]
-    fn run_recurring(&mut self, mut guard: RunGuard<'_>, since: Nanos) -> Option<Nanos> {
-        let (engine, task, scopes, mut run) = (self.engine, self.task, self.scopes, self.run);
+    fn run_recurring(
+        &mut self,
+        mut guard: RunGuard<'_>,
+        mut run: Run,
+        since: Nanos,
+    ) -> Option<Nanos> {
+        let (engine, task, scopes) = (self.engine, self.task, self.scopes);
         if !engine.keeps(task, scopes.phase(), run.deadline, run.started) {
             return self.end_recurring(guard, Outcome::Skipped);
         }
-        let limit = self.profile.max_lateness;
+        let limit = self.profile.max_lateness();
         if let Some(limit) = limit.filter(|&limit| run.deadline < run.started.before(limit)) {
             let Shed { lost, next } =
                 (guard.with_plan(|plan| plan.shed(run, limit))).unwrap_or(Shed::TIMER);

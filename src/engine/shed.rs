@@ -60,7 +60,7 @@ impl Expiries {
 /// The last time at which the task may start, if it is a one-shot with a limit.
 #[inline]
 pub(super) fn expiry_of(task: &TaskRef) -> Option<Nanos> {
-    profile_of(task).max_lateness?;
+    profile_of(task).max_lateness()?;
     Some(queue::expiry(task, task.state().deadline()?)).filter(|expiry| !expiry.is_never())
 }
 
@@ -146,7 +146,7 @@ impl Engine {
 
     /// Ends a task that is too late, unless it has just been cancelled or moved.
     fn expire<'a>(&self, entry: &'a Entry, now: Nanos) -> Option<RunGuard<'a>> {
-        let oldest = now.before(profile_of(entry).max_lateness?);
+        let oldest = now.before(profile_of(entry).max_lateness()?);
         // At that time, a task that is due has also expired. So none starts.
         match entry.start(oldest.before(Duration::from_nanos(1)), oldest) {
             AfterStart::Expired(guard) => {

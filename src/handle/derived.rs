@@ -96,7 +96,7 @@ impl Handle {
     /// ```
     #[must_use]
     pub fn with_max_lateness(&self, limit: Duration) -> Handle {
-        self.derive(|profile| profile.max_lateness = Some(limit))
+        self.derive(|profile| profile.set_max_lateness(limit))
     }
 
     pub(super) fn derive(&self, change: impl FnOnce(&mut Profile)) -> Handle {

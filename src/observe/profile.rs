@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::clock::Delta;
 use crate::queue::Priority;
 use crate::scope::Scope;
 use crate::task::Owner;
@@ -46,7 +47,8 @@ impl fmt::Debug for Label {
 /// All the tasks of one handle share it, so it adds nothing to any of them.
 pub(crate) struct Profile<O: Owner> {
     pub(crate) label: Label,
-    pub(crate) max_lateness: Option<Duration>,
+    /// Not an `Option`, which would take the profile past its cache line.
+    max_lateness: Delta,
     pub(crate) group: Option<Arc<Scope<O>>>,
     /// Only for async timers that go on keeping virtual time after their scope has shut down.
     pub(crate) outlives_shutdown: bool,
@@ -55,16 +57,34 @@ pub(crate) struct Profile<O: Owner> {
 impl<O: Owner> Profile<O> {
     pub(crate) const PLAIN: Self = Self {
         label: Label::PLAIN,
-        max_lateness: None,
+        max_lateness: Delta::FOREVER,
         group: None,
         outlives_shutdown: false,
     };
+
+    /// What an async timer has once it has outlived its scope.
+    pub(crate) fn after_shutdown(&self) -> Self {
+        Self {
+            label: self.label,
+            outlives_shutdown: true,
+            ..Self::PLAIN
+        }
+    }
+
+    #[inline]
+    pub(crate) fn max_lateness(&self) -> Option<Duration> {
+        (self.max_lateness < Delta::FOREVER).then(|| self.max_lateness.into())
+    }
+
+    pub(crate) fn set_max_lateness(&mut self, limit: Duration) {
+        self.max_lateness = limit.into();
+    }
 
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {
         self.label == Label::PLAIN
             && !self.outlives_shutdown
-            && self.max_lateness.is_none()
+            && self.max_lateness == Delta::FOREVER
             && self.group.is_none()
     }
 }

@@ -38,9 +38,14 @@ pub(crate) struct Turns([usize; 3]);
 
 impl Turns {
     /// The highest priority first.
-    pub(crate) fn each(self) -> impl Iterator<Item = Priority> {
-        let repeat = move |priority| iter::repeat_n(priority, self.0[priority as usize]);
-        Priority::DESCENDING.into_iter().flat_map(repeat)
+    #[inline]
+    pub(crate) fn each(mut self) -> impl Iterator<Item = Priority> {
+        iter::from_fn(move || {
+            let has_turn = |&priority: &Priority| self.0[priority as usize] > 0;
+            let priority = Priority::DESCENDING.into_iter().find(has_turn)?;
+            self.0[priority as usize] -= 1;
+            Some(priority)
+        })
     }
 }
 
@@ -53,12 +58,14 @@ impl State {
     const SLOT: u64 = 1 << (3 * BITS);
     const CLOSED: u64 = 1 << 63;
 
+    #[inline]
     fn turn(priority: Priority) -> u64 {
         1 << (priority as u32 * BITS)
     }
 
+    #[inline]
     fn turns(self, priority: Priority) -> usize {
-        (self.0 / Self::turn(priority)) as usize & MOST
+        (self.0 >> (priority as u32 * BITS)) as usize & MOST
     }
 
     fn running(self) -> usize {

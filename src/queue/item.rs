@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::backlog::Bounds;
 use super::{Gate, LaneId, Priority};
 use crate::clock::Nanos;
-use crate::task::{Entry, Owner, TaskRef, Ticket};
+use crate::task::{Owner, TaskRef, Ticket};
 use crate::util::sync::Arc;
 
 /// What a search of a lane goes by. It finds no turn, unless it says so.
@@ -32,10 +32,11 @@ pub(crate) fn expiry<O: Owner>(task: &TaskRef<O>, deadline: Nanos) -> Nanos {
     (limit.filter(|_| task.kind().is_one_shot)).map_or(Nanos::NEVER, |limit| deadline.after(limit))
 }
 
+#[repr(u32)]
 pub(super) enum Work<O: Owner> {
     /// One stay of a task in a lane.
-    Task(TaskRef<O>, Ticket),
-    Turn(Arc<Gate<O>>, Priority),
+    Task(Ticket, TaskRef<O>),
+    Turn(Priority, Arc<Gate<O>>),
 }
 
 pub(crate) struct Item<O: Owner> {
@@ -56,22 +57,16 @@ pub(crate) enum Other<O: Owner> {
 }
 
 impl<O: Owner> Item<O> {
-    /// Hands the entry back if its task has been cancelled, or moved to after `now`.
+    /// For a task whose entry has been turned into `ticket`.
     #[inline]
-    pub(crate) fn new(
-        entry: Entry<O>,
-        lane: LaneId,
-        since: Nanos,
-        now: Nanos,
-    ) -> Result<Self, Entry<O>> {
-        let ticket = Ticket::new(lane.index());
-        let work = Work::Task(entry.into_queued(ticket, now)?, ticket);
-        Ok(Self { work, since })
+    pub(crate) fn task(task: TaskRef<O>, ticket: Ticket, since: Nanos) -> Self {
+        let work = Work::Task(ticket, task);
+        Self { work, since }
     }
 
     /// For a turn that the gate has issued.
     pub(crate) fn turn(gate: &Arc<Gate<O>>, priority: Priority, since: Nanos) -> Self {
-        let work = Work::Turn(gate.clone(), priority);
+        let work = Work::Turn(priority, gate.clone());
         Self { work, since }
     }
 
@@ -79,15 +74,15 @@ impl<O: Owner> Item<O> {
     #[inline]
     pub(crate) fn lane(&self) -> LaneId {
         match self.work {
-            Work::Task(_, ticket) => LaneId::of(ticket),
-            Work::Turn(_, priority) => LaneId::Tasks(priority),
+            Work::Task(ticket, _) => LaneId::of(ticket),
+            Work::Turn(priority, _) => LaneId::Tasks(priority),
         }
     }
 
     /// The task, unless this item is dead or a turn.
     pub(crate) fn live_task(&self) -> Option<&TaskRef<O>> {
         match &self.work {
-            Work::Task(task, ticket) => (task.ticket() == Some(*ticket)).then_some(task),
+            Work::Task(ticket, task) => (task.ticket() == Some(*ticket)).then_some(task),
             Work::Turn(..) => None,
         }
     }
@@ -95,7 +90,7 @@ impl<O: Owner> Item<O> {
     pub(super) fn is_dead(&self) -> bool {
         match &self.work {
             Work::Task(..) => self.live_task().is_none(),
-            Work::Turn(gate, _) => gate.is_closed(),
+            Work::Turn(_, gate) => gate.is_closed(),
         }
     }
 
@@ -106,13 +101,13 @@ impl<O: Owner> Item<O> {
             (By::Deadline | By::Start, Some((_, deadline)), _) => deadline,
             (By::OneShot, Some((task, _)), _) if task.kind().is_one_shot => Nanos::ZERO,
             (By::Expiry, Some((task, deadline)), _) => expiry(task, deadline),
-            (By::Start, _, Work::Turn(gate, turn)) => gate.line(*turn).earliest.load(Relaxed),
+            (By::Start, _, Work::Turn(turn, gate)) => gate.line(*turn).earliest.load(Relaxed),
             _ => Nanos::NEVER,
         })
     }
 
     pub(super) fn prefetch(&self) {
-        if let Work::Task(task, _) = &self.work {
+        if let Work::Task(_, task) = &self.work {
             task.address().prefetch();
         }
     }

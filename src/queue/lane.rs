@@ -111,8 +111,15 @@ impl<O: Owner> Lane<O> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&self, item: Item<O>) {
+        match (&self.queue, self.access) {
+            (Mpmc::List(list), Access::Shared) => list.push(item),
+            _ => self.push_or_lock(item),
+        }
+    }
+
+    fn push_or_lock(&self, item: Item<O>) {
         let refused = match self.access {
             Access::Shared => self.try_push(item).err(),
             Access::Exclusive => Some(item),
@@ -167,11 +174,11 @@ impl<O: Owner> Lane<O> {
     #[inline]
     pub(crate) fn redeem(&self, item: Item<O>) -> Result<Entry<O>, Other<O>> {
         let dead = match item.work {
-            Work::Task(task, ticket) => match task.redeem(ticket) {
+            Work::Task(ticket, task) => match task.redeem(ticket) {
                 Ok(entry) => return Ok(entry),
                 Err(task) => Other::Dead(task),
             },
-            Work::Turn(gate, priority) => match gate.spend(priority) {
+            Work::Turn(priority, gate) => match gate.spend(priority) {
                 Spent::Entered => return Err(Other::Entered(gate, priority)),
                 Spent::Full => return Err(Other::Wasted(gate)),
                 Spent::Closed => Other::DeadTurn,

@@ -123,7 +123,13 @@ impl LaneId {
         }
     }
 
+    #[inline]
+    pub(crate) fn new_ticket(self) -> Ticket {
+        Ticket::new(self.index())
+    }
+
     /// The lane that a ticket was made for.
+    #[inline]
     pub(crate) fn of(ticket: Ticket) -> Self {
         Self::ALL[usize::from(ticket.lane())]
     }

@@ -43,9 +43,16 @@ pub struct Metrics {
     pub expired: u64,
 }
 
-/// In the order of how often they happen, so that the frequent ones share a cache line.
+/// In the order of their counts in an [`Account`]. Those from `Left` to `Cancelled` are the frequent ones.
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
+    RunSkipped,
+    Panicked,
+    CallerRan,
+    Discarded,
+    Expired,
+    /// See [`Counts::leave`].
+    Left,
     Completed,
     /// A group's task was given a ticket. The root counts only how it differs from the length of the
     /// scheduler's lanes: a task came to a gate, or a turn left those lanes.
@@ -57,22 +64,16 @@ pub(crate) enum Event {
     SleepStarted,
     SleepEnded,
     Cancelled,
-    RunSkipped,
-    Panicked,
     Rejected,
-    CallerRan,
-    Discarded,
-    Expired,
 }
 
-const EVENTS: usize = Event::Expired as usize + 1;
+const EVENTS: usize = Event::Rejected as usize + 1;
 
 /// Set in both counts of entries once no more may come.
 const CLOSED: u64 = 1 << 63;
 
 /// Written by the threads that submit.
 #[derive(Default)]
-#[repr(align(64))]
 struct Intake {
     /// Entries that took a unit of capacity.
     charged: AtomicU64,
@@ -84,17 +85,8 @@ struct Intake {
     quota: u64,
 }
 
-/// Written by the threads that run and end tasks, each in its own shard.
-#[derive(Default)]
-#[repr(C, align(64))]
-struct Tally {
-    left: AtomicU64,
-    events: [AtomicU64; EVENTS],
-}
-
 /// The ways in which a shard's units of capacity come back, from any thread.
 #[derive(Default)]
-#[repr(align(64))]
 struct Outflow {
     returned: AtomicU64,
     /// From tasks that were cancelled while they waited. This is also their count in the metrics.
@@ -103,13 +95,24 @@ struct Outflow {
     started: AtomicU64,
 }
 
+/// Three cache lines: one for the outflow, one for the frequent events and one for the intake. The rare
+/// events fill the gaps, since every group has an account.
 #[derive(Default)]
-#[repr(C)]
+#[repr(C, align(64))]
 struct Account {
-    intake: Intake,
-    tally: Tally,
     outflow: Outflow,
+    /// Each thread counts in its own shard.
+    events: [AtomicU64; EVENTS],
+    intake: Intake,
 }
+
+#[cfg(not(tourbillon_loom))]
+const _: () = {
+    let events = std::mem::offset_of!(Account, events);
+    assert!(
+        events + 8 * Event::Left as usize == 64 && events + 8 * Event::Rejected as usize == 128
+    );
+};
 
 impl Account {
     #[inline]
@@ -226,7 +229,7 @@ impl Counts {
     pub(crate) fn leave(&self) {
         // It releases to `is_settled`, which sees this task's entry and all that the task did. SeqCst,
         // with a shutdown's fence: that finds this exit, or the load that follows finds the phase.
-        self.0.local().tally.left.fetch_add(1, SeqCst);
+        self.0.local().events[Event::Left as usize].fetch_add(1, SeqCst);
     }
 
     pub(crate) fn close(&self) {
@@ -244,7 +247,7 @@ impl Counts {
     /// Whether no more entries can come, and all have left.
     pub(crate) fn is_settled(&self) -> bool {
         // Acquire: see `leave`.
-        let exits = |account: &Account| account.tally.left.load(Acquire);
+        let exits = |account: &Account| account.events[Event::Left as usize].load(Acquire);
         let left: u64 = self.0.iter().map(exits).sum();
         let entries = (self.0.iter())
             .flat_map(|account| [&account.intake.charged, &account.intake.uncharged])
@@ -259,7 +262,7 @@ impl Counts {
 
     #[inline]
     pub(crate) fn count_many(&self, event: Event, times: u64) {
-        self.0.local().tally.events[event as usize].fetch_add(times, Relaxed);
+        self.0.local().events[event as usize].fetch_add(times, Relaxed);
     }
 
     /// A count that rises when a one-shot starts, an async timer ends or a waiting task is cancelled.
@@ -268,7 +271,7 @@ impl Counts {
             let Outflow {
                 started, withdrawn, ..
             } = &account.outflow;
-            let sleeps = &account.tally.events[Event::SleepEnded as usize];
+            let sleeps = &account.events[Event::SleepEnded as usize];
             started.load(Relaxed) + withdrawn.load(Relaxed) + sleeps.load(Relaxed)
         };
         self.0.iter().map(ended).sum()
@@ -286,7 +289,7 @@ impl Counts {
     /// How many more `Queued` than `Dequeued` there have been.
     pub(crate) fn queued(&self) -> isize {
         // Acquire keeps the loads in order: see `metrics`.
-        let count = |account: &Account, event| account.tally.events[event as usize].load(Acquire);
+        let count = |account: &Account, event| account.events[event as usize].load(Acquire);
         let total = |event| (self.0.iter().map(|account| count(account, event))).sum::<u64>();
         total(Event::Queued).wrapping_sub(total(Event::Dequeued)) as isize
     }
@@ -294,7 +297,7 @@ impl Counts {
     pub(crate) fn metrics(&self) -> Metrics {
         // A gauge reads its beginnings before its ends, so that it never shows more than its limit.
         // Acquire keeps the loads in that order.
-        let count = |account: &Account, event| account.tally.events[event as usize].load(Acquire);
+        let count = |account: &Account, event| account.events[event as usize].load(Acquire);
         let sum = |of: &dyn Fn(&Account) -> u64| self.0.iter().map(of).sum::<u64>();
         let total = |event| sum(&|account| count(account, event));
         let gauge = |begun: u64, ends: &[Event]| {

@@ -93,7 +93,7 @@ pub struct Sleep {
 }
 
 impl Sleep {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(source: Source, when: When) -> Self {
         let (deadline, state) = match when {
             When::After(delay) => (source.now().after(delay), State::New(delay.into())),
@@ -329,7 +329,7 @@ impl Sleep {
         self.unregister(State::Registered(task, id));
     }
 
-    #[inline]
+    #[inline(always)]
     fn unregister(&mut self, state: State) {
         if let State::Registered(task, _) = mem::replace(&mut self.state, state) {
             self.source.shard_ref().cancel_sleep(&task);

@@ -2,7 +2,7 @@
 
 use super::process_timer;
 use crate::clock::{Clock, Nanos, Origin};
-use crate::engine::{Profile, ShardRef};
+use crate::engine::ShardRef;
 use crate::handle::{Entered, Handle};
 use crate::scope::Phase;
 use crate::util::sync::Arc;
@@ -114,12 +114,7 @@ impl Source {
             return Self::of(process_timer());
         }
         let ShardRef { engine, profile } = &**self.shard_ref();
-        let profile = Profile {
-            label: profile.label,
-            outlives_shutdown: true,
-            ..Profile::PLAIN
-        };
-        let engine = engine.clone();
+        let (engine, profile) = (engine.clone(), profile.after_shutdown());
         Self::Scheduler(Arc::new(ShardRef { engine, profile }))
     }
 }

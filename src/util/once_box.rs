@@ -43,11 +43,16 @@ impl<T: Send + Sync> OnceBox<T> {
         unsafe { pointer.as_ref() }
     }
 
+    #[inline]
     pub(crate) fn get_or_init(&self, mut make: impl FnMut() -> Box<T>) -> &T {
+        if let Some(value) = self.get() {
+            return value;
+        }
         let Ok(value) = self.get_or_try_init(|| Ok::<_, Infallible>(make()));
         value
     }
 
+    #[cold]
     pub(crate) fn get_or_try_init<E>(
         &self,
         mut make: impl FnMut() -> Result<Box<T>, E>,

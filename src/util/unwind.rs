@@ -5,15 +5,18 @@ use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 
 /// What a panic carried. Dropping it never unwinds, even if the value's destructor panics.
-pub(crate) struct Payload(Box<dyn Any + Send>);
+///
+/// The outer box makes it one word, so that the outcome of every run is passed in registers.
+pub(crate) struct Payload(Box<Box<dyn Any + Send>>);
 
 impl Payload {
+    #[cold]
     pub(crate) fn new(value: Box<dyn Any + Send>) -> Self {
-        Self(value)
+        Self(Box::new(value))
     }
 
     pub(crate) fn get(&self) -> &(dyn Any + Send) {
-        &*self.0
+        &**self.0
     }
 
     pub(crate) fn into_inner(mut self) -> Box<dyn Any + Send> {
@@ -29,13 +32,13 @@ impl Payload {
     /// A payload with the same text, for a panic that must go to two places.
     pub(crate) fn imitate(&self) -> Self {
         match self.0.downcast_ref::<&str>() {
-            Some(&literal) => Self(Box::new(literal)),
-            None => Self(Box::new(self.message().unwrap_or("panicked").to_owned())),
+            Some(&literal) => Self::new(Box::new(literal)),
+            None => Self::new(Box::new(self.message().unwrap_or("panicked").to_owned())),
         }
     }
 
     fn take(&mut self) -> Box<dyn Any + Send> {
-        mem::replace(&mut self.0, Box::new(()))
+        mem::replace(&mut *self.0, Box::new(()))
     }
 }
 
@@ -57,7 +60,7 @@ impl Drop for Payload {
 
 #[inline]
 pub(crate) fn catch<R>(f: impl FnOnce() -> R) -> Result<R, Payload> {
-    panic::catch_unwind(AssertUnwindSafe(f)).map_err(Payload)
+    panic::catch_unwind(AssertUnwindSafe(f)).map_err(Payload::new)
 }
 
 /// Runs `f` and discards its panic, which the process's panic hook has already reported.
