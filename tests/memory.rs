@@ -418,21 +418,6 @@ fn asking_a_simulation_for_its_next_deadline_keeps_memory_flat() {
     meter.assert_peaked_at_most(CACHE);
 }
 
-/// A walk would gather every timer in a vector, and hold up the wheel meanwhile.
-#[test]
-fn a_second_shutdown_does_not_walk_the_wheel_again() {
-    const TASKS: usize = 100_000;
-    let meter = Meter::start();
-    let sim = Simulation::new();
-    schedule_many(&sim, TASKS, light_and_scattered);
-    sim.shutdown();
-    heap::reset_peak();
-    let held = meter.held();
-    sim.shutdown();
-    // The margin is for the test harness.
-    meter.assert_peaked_at_most(held + TASKS * size_of::<usize>() / 2);
-}
-
 /// The memory of a spike, whose tasks `free` gets on a thread of its own that then lives on.
 fn assert_spike_comes_back(free: fn(TaskHandle<()>)) {
     let meter = Meter::start();

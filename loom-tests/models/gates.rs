@@ -180,6 +180,41 @@ fn two_runs_on_their_callers_in_a_serial_group() {
     });
 }
 
+/// The turn was issued before the first run began, so the queue does not order the two.
+#[test]
+fn an_old_turn_against_the_end_of_a_run_on_its_caller() {
+    check(|| {
+        let ((mut driver, _, _), state) = (driver(), Shared::new());
+        let (group, queued) = (limited(&driver, 1), state.clone());
+        group.execute(move || queued.touch()).unwrap();
+        let run = move || {
+            let step = spawn(move || (driver.run_for(Duration::ZERO), driver).1);
+            state.touch();
+            step
+        };
+        let step = group.invoke_all([run], None).remove(0).unwrap();
+        let driver = step.join().unwrap();
+        stop_exploring();
+        finish(driver, &group);
+    });
+}
+
+/// The search has the second task in neither the queue nor the backlog for a moment.
+#[test]
+fn a_search_of_the_gates_against_the_end_of_a_run() {
+    check(|| {
+        stop_exploring();
+        let ((driver, _, _), probe) = (driver(), Probe::default());
+        let group = limited(&driver, 1);
+        (0..2).for_each(|_| group.execute(probe.task()).unwrap());
+        advance_clock(ns(1));
+        explore();
+        let (driver, _) = race_a_step(driver, || group.lag());
+        finish(driver, &group);
+        assert_eq!(probe.runs(), 2);
+    });
+}
+
 /// State that the runs of a serial group share.
 struct Shared(Captured);
 

@@ -82,6 +82,27 @@ fn listing_a_page_against_its_block_being_used_again() {
     });
 }
 
+/// The second block is freed after the page was listed, so the list does not order its next use.
+#[test]
+fn freeing_a_block_against_its_listed_page_being_used_up() {
+    check(|| {
+        let heap = Heap::new();
+        let ([first, second], other) = (heap.take(), heap.clone());
+        heap.put([first]);
+        race(move || other.put(other.take::<2>()), || heap.put([second]));
+    });
+}
+
+#[test]
+fn listing_a_page_against_its_being_taken_and_freed() {
+    check(|| {
+        let heap = Heap::new();
+        let ([first, second], other) = (heap.take(), heap.clone());
+        let take_and_free = move || other.put(other.take::<1>().into_iter().chain([second]));
+        race(take_and_free, || heap.put([first]));
+    });
+}
+
 #[test]
 fn two_threads_list_and_take_pages() {
     check(|| {
@@ -116,6 +137,28 @@ fn listing_a_reserves_page_against_another_being_taken() {
         let other = reserve.clone();
         assert!(race(move || other.take().is_some(), free_third).0);
         assert_eq!(free_blocks(&reserve), 1);
+    });
+}
+
+/// The thread that replaces the shard's page must find the block that the other has just freed in it.
+#[test]
+fn replacing_a_reserves_page_against_its_being_freed_and_taken() {
+    check(|| {
+        let reserve = Reserved::new(6);
+        let [free_first, free_second, free_third, ..] = [(); 6].map(|()| reserve.take().unwrap());
+        free_third();
+        let other = reserve.clone();
+        let free_and_take = || {
+            free_first();
+            free_second();
+            reserve.take().is_some()
+        };
+        // Either may find nothing while the other has a page in hand.
+        let (there, here) = race(move || other.take().is_some(), free_and_take);
+        assert_eq!(
+            usize::from(there) + usize::from(here) + free_blocks(&reserve),
+            3
+        );
     });
 }
 

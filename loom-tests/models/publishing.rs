@@ -139,6 +139,28 @@ fn metrics_never_count_a_task_and_its_replacement() {
     });
 }
 
+#[test]
+fn a_groups_metrics_never_count_a_queued_task_and_its_replacement() {
+    check(|| {
+        let (sim, _) = simulation(Builder::new());
+        let group = sim.group();
+        let (handle, task) = (group.handle(), group.submit(|| ()).unwrap());
+        let replace = || task.cancel() && group.submit(|| ()).is_ok();
+        assert!(race(move || handle.metrics(), replace).0.queued <= 1);
+    });
+}
+
+/// No later shutdown empties the queue, and loom reports the leak of an engine that an item keeps alive.
+#[test]
+fn a_push_against_the_last_look_at_the_queue() {
+    allow_one_preemption();
+    check(|| {
+        let (sim, _) = simulation(Builder::new());
+        let handle = sim.handle();
+        race(move || drop(handle.submit(|| ())), || drop(sim));
+    });
+}
+
 /// The runs of a periodic task are counted apart from those of one-shots.
 #[test]
 fn metrics_never_count_two_runs_of_a_periodic_task() {
@@ -161,7 +183,7 @@ fn a_look_at_a_run_slot_never_mixes_two_runs() {
     });
 }
 
-/// Unlike the scheduler's, a group's shutdown does not fence before it looks at its tasks.
+/// The move has no fence, and no lock in common with the shutdown.
 #[test]
 fn moving_a_due_task_later_against_its_groups_shutdown() {
     check(|| {

@@ -131,8 +131,8 @@ impl Engine {
         // Innermost first, so that each group that terminates may let its parent do so.
         let closed = (groups.iter().rev().map(|group| self.scopes(Some(group)))).chain([scopes]);
         let wakers = self.waitlist.close(closed.clone());
-        // With `Wheel::insert` and the fence in `announce`: the visit finds their entry, or those
-        // threads find the new phase.
+        // With `Wheel::insert` and the fences in `announce` and `after_leaving`: this call finds their
+        // entry or their exit, or those threads find the new phase.
         fence(SeqCst);
         let (now, mut excluded) = (self.clock.now(), Vec::new());
         self.visit(scopes, &groups, |task| {
@@ -148,8 +148,6 @@ impl Engine {
             self.discard_queued();
         }
         self.wake_all(wakers);
-        // With the fence in `after_leaving`: this finds the exit, or that task finds the phase.
-        fence(SeqCst);
         for scopes in closed.filter(|scopes| scopes.innermost().phase() < Phase::Terminating) {
             self.try_terminate(scopes);
         }
@@ -168,7 +166,8 @@ impl Engine {
     /// Whether `task` waits, and `phase` does not keep it.
     #[cold]
     fn is_excluded(&self, task: &TaskRef, phase: Phase, now: Nanos) -> bool {
-        let deadline = task.state().deadline_at_shutdown();
+        // A move and its next look at the phase are `SeqCst`: this finds it, or it finds the shutdown.
+        let deadline = task.state().deadline();
         deadline.is_some_and(|deadline| !self.keeps(task, phase, deadline, now))
     }
 
@@ -336,8 +335,24 @@ mod tests {
     use std::time::{Duration, Instant};
 
     use crate::queue::Tier;
+    use crate::util::meter;
     use crate::wheel::Locking;
     use crate::{RejectReason, Simulation};
+
+    #[test]
+    fn a_second_shutdown_does_not_walk_the_wheel_again() {
+        const TASKS: u64 = 1000;
+        let (_turn, sim) = (meter::take_turn(), Simulation::new());
+        for seconds in 1..=TASKS {
+            sim.schedule(Duration::from_secs(seconds), || ()).unwrap();
+        }
+        let [first, second] = [(); 2].map(|()| {
+            let before = meter::work();
+            sim.shutdown();
+            meter::work() - before
+        });
+        assert!(first >= TASKS && second < TASKS / 10, "{first}, {second}");
+    }
 
     #[test]
     fn a_shutdown_refuses_tasks_while_it_waits_for_the_wheel() {

@@ -214,8 +214,8 @@ impl<O: Owner> Gate<O> {
 
     /// Takes a slot even if none is free.
     pub(crate) fn force_entry(&self) {
-        // Acquire: see `leave`.
-        self.state.fetch_add(State::SLOT, Acquire);
+        // Relaxed, since such a run may overlap the last one anyway.
+        self.state.fetch_add(State::SLOT, Relaxed);
     }
 
     /// Frees a slot.

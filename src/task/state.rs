@@ -197,17 +197,6 @@ impl State {
         }
     }
 
-    /// The same, for a thread that has seen a shutdown and must decide whether the task is kept.
-    ///
-    /// It reads by writing. A move that comes later in the word's order then synchronises with it,
-    /// sees the shutdown and decides for itself, so a move needs no fence.
-    pub(crate) fn deadline_at_shutdown(&self) -> Option<Nanos> {
-        match Snapshot::unpack(self.0.fetch_add(0, AcqRel)) {
-            Snapshot::Pending(deadline) => Some(deadline),
-            _ => None,
-        }
-    }
-
     /// The deadline of the next run, even if it was set during the current one.
     pub(crate) fn next_deadline(&self) -> Option<Nanos> {
         match self.load() {

@@ -215,7 +215,9 @@ impl List {
         loop {
             let index = self.top.fetch_add(1, Relaxed);
             // SAFETY: rule 6: the listing is held until the exchange below.
-            unsafe { &*page }.place.store(index, Relaxed);
+            let fields = unsafe { &*page };
+            fields.place.store(index, Relaxed);
+            fields.canary.check();
             let place = self.places.get_or_grow(index);
             // Release, with `pop` and `remove`: the listing passes on as a block does.
             if (place.compare_exchange(ptr::null_mut(), page, Release, Relaxed)).is_ok() {
