@@ -36,6 +36,8 @@ impl Owned {
 
 impl Drop for Owned {
     fn drop(&mut self) {
+        // An allocator may read or write what it is given back.
+        asan::unpoison(self.page.cast(), Size::RESERVED.page().size());
         // SAFETY: rule 6: each task keeps its reserve alive, so none is left.
         unsafe { free_page(self.page.as_ptr(), Size::RESERVED) };
     }
