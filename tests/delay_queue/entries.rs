@@ -152,7 +152,9 @@ fn reserve_counts_vacant_cells_and_what_it_reserves_needs_no_allocation() {
     assert_eq!(heap::thread_allocations(), allocations);
 }
 
+/// With 32 bits, the address space runs out before the keys do.
 #[test]
+#[cfg(target_pointer_width = "64")]
 #[should_panic = "more entries than its keys can name"]
 fn reserving_more_entries_than_keys_can_name_is_refused() {
     let (_sim, mut queue) = simulated();
