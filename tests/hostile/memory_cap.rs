@@ -16,6 +16,9 @@ const DEFAULT_CAPACITY: usize = 1 << 24;
 /// A waiting task takes about 80 bytes. The rest is for the allocator's headers and reserves.
 const HEADROOM: usize = DEFAULT_CAPACITY * 128;
 
+/// The tables that number the wheel's chunks and list the pages keep their size: see promise 15.
+const TABLES: usize = DEFAULT_CAPACITY / 2;
+
 /// Lets the address space of this process grow by `headroom` bytes and no more.
 fn cap_memory(headroom: usize) {
     let bytes = (process::status("VmSize") * 1024 + headroom) as libc::rlim_t;
@@ -64,8 +67,9 @@ fn a_full_default_scheduler_refuses_and_then_recovers() {
             assert_eq!(scheduler.metrics().pending, 0);
             assert_working(&scheduler);
             wait_until("the memory is back", || {
-                heap::live_bytes() <= empty + CACHE_ALLOWANCE
+                heap::live_bytes() <= empty + CACHE_ALLOWANCE + TABLES
             });
+            println!("{} bytes are left", heap::live_bytes() - empty);
         }
     });
 }
