@@ -62,14 +62,25 @@ fn two_threads_free_a_pages_last_blocks() {
     });
 }
 
-#[test]
-fn freeing_a_listed_pages_last_block_against_the_page_being_taken() {
+fn freeing_in_a_listed_page_against_taking<const BLOCKS: usize>() {
     check(|| {
         let heap = Heap::new();
         let ([first, second], other) = (heap.take(), heap.clone());
         heap.put([first]);
-        race(move || other.put(other.take::<1>()), || heap.put([second]));
+        let take_and_free = move || other.put(other.take::<BLOCKS>());
+        race(take_and_free, || heap.put([second]));
     });
+}
+
+#[test]
+fn freeing_a_listed_pages_last_block_against_the_page_being_taken() {
+    freeing_in_a_listed_page_against_taking::<1>();
+}
+
+/// The second block is freed after the page was listed, so the list does not order its next use.
+#[test]
+fn freeing_a_block_against_its_listed_page_being_used_up() {
+    freeing_in_a_listed_page_against_taking::<2>();
 }
 
 #[test]
@@ -79,17 +90,6 @@ fn listing_a_page_against_its_block_being_used_again() {
         let ([first, second], other) = (heap.take(), heap.clone());
         let (taken, ()) = race(move || other.take::<1>(), || heap.put([first]));
         heap.put(taken.into_iter().chain([second]));
-    });
-}
-
-/// The second block is freed after the page was listed, so the list does not order its next use.
-#[test]
-fn freeing_a_block_against_its_listed_page_being_used_up() {
-    check(|| {
-        let heap = Heap::new();
-        let ([first, second], other) = (heap.take(), heap.clone());
-        heap.put([first]);
-        race(move || other.put(other.take::<2>()), || heap.put([second]));
     });
 }
 
