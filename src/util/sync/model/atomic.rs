@@ -227,8 +227,8 @@ integers!(AtomicU8: u8, AtomicU32: u32, AtomicU64: u64, AtomicUsize: usize, Atom
 #[derive(Default)]
 pub(crate) struct Mutex<T> {
     inner: loom::sync::Mutex<T>,
-    /// It orders nothing.
-    pause: atomic::AtomicBool,
+    /// It orders nothing. It is the facade's, so that a fence before the lock counts by then.
+    pause: AtomicBool,
 }
 
 impl<T> Mutex<T> {
