@@ -11,9 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::context::is_reserved_worker;
 use super::shed::expiry_of;
 use super::turns::gate_for;
-use super::{
-    Engine, Entry, Item, Lane, Other, Runner, Scope, ShardRef, TaskRef, Threads, profile_of,
-};
+use super::{Engine, Entry, Item, Lane, Other, Runner, ShardRef, TaskRef, Threads, profile_of};
 use crate::clock::Nanos;
 use crate::queue::{LaneId, Priority, Sweep, Tier};
 use crate::scope::{Event, Phase};
@@ -269,17 +267,17 @@ impl Engine {
     /// As a rule only groups keep this count, since the scheduler's is the length of its lanes.
     #[inline(always)]
     pub(super) fn count_queueing(&self, task: &TaskRef, lane: LaneId, event: Event) {
-        if let Some(group) = profile_of(task).group.as_deref() {
-            self.count_queueing_in(group, lane, event);
+        if profile_of(task).group.is_some() {
+            self.count_queueing_in_groups(task, lane, event);
         }
     }
 
     #[inline(never)]
-    fn count_queueing_in(&self, group: &Scope, lane: LaneId, event: Event) {
+    fn count_queueing_in_groups(&self, task: &TaskRef, lane: LaneId, event: Event) {
         if lane.needs_worker() {
-            (self.scopes(Some(group)).groups()).for_each(|group| group.counts.count(event));
+            (self.scopes_of(task).groups()).for_each(|group| group.counts.count(event));
         }
-        if group.gate.is_some() && matches!(lane, LaneId::Tasks(_)) {
+        if gate_for(task, lane).is_some() {
             self.root.counts.count(event);
         }
     }
@@ -388,6 +386,7 @@ impl Engine {
     /// The entry that a popped item stands for, if any.
     #[inline]
     pub(super) fn claim(&self, lane: &Lane, item: Item) -> Result<Entry, Other> {
+        // Two arms in place of `other => return other`, whose copy of a value just written stalls the core.
         let task = match self.redeem(lane, item) {
             Err(Other::Dead(task)) if task.take_old_place() => task,
             Err(other) => return Err(other),

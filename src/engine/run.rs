@@ -238,7 +238,8 @@ impl Running<'_> {
         self.end_task(guard, outcome)
     }
 
-    /// Returns the time at which the run ended, if the task waits again.
+    /// Returns the time at which the run ended, if the task waits again. `run` is `self.run`, passed in
+    /// registers: to copy it from where it was just written stalls the core.
     #[inline(never)]
     fn run_recurring(
         &mut self,

@@ -32,6 +32,7 @@ pub(crate) fn expiry<O: Owner>(task: &TaskRef<O>, deadline: Nanos) -> Nanos {
     (limit.filter(|_| task.kind().is_one_shot)).map_or(Nanos::NEVER, |limit| deadline.after(limit))
 }
 
+/// The tag is as wide as a ticket, since a load that spans two narrower stores stalls the core.
 #[repr(u32)]
 pub(super) enum Work<O: Owner> {
     /// One stay of a task in a lane.
