@@ -639,3 +639,24 @@ fn a_reset_against_the_timer_thread_taking_the_timer() {
         },
     );
 }
+
+/// The worker is busy, so each call polls if it can. The last poll spent its slice on tasks that
+/// had been moved, and left the one that is due.
+#[test]
+fn lag_against_the_release_of_the_last_due_task() {
+    check_workers(1, |scheduler, _| {
+        let (task, wait_for_start, unblock) = slow_task();
+        scheduler.execute(task).unwrap();
+        wait_for_start();
+        let [others @ .., _last] = [(); 5].map(|()| scheduler.schedule(ns(1), || ()).unwrap());
+        assert!(others.iter().all(|task| task.reschedule(ns(14))));
+        advance_clock(ns(5));
+        assert_eq!((scheduler.lag(), scheduler.metrics().queued), (ns(4), 0));
+        let handle = scheduler.handle();
+        explore();
+        let lags = race(move || handle.lag(), || scheduler.lag());
+        assert_eq!((lags, scheduler.metrics().queued), ((ns(4), ns(4)), 1));
+        unblock();
+        explore();
+    });
+}

@@ -233,11 +233,12 @@ fn lowering_the_inboxs_earliest_deadline_against_its_being_taken() {
     });
 }
 
-/// A task that is queued leaves the next poll at zero, so the cancel sees no need to wake the loop.
+/// An earlier chore leaves the next poll at zero, so the cancel sees no need to wake the loop.
 /// Unlike a task's cancel, the drop of a sleep has no later fence that would hide a missing one.
 #[test]
 fn asking_for_repacking_against_the_loop_going_to_sleep() {
     check_with_fresh_hints(|| {
+        stop_exploring();
         let (mut driver, wakes, start) = driver();
         let mut sleeps = [(); 4].map(|()| driver.sleep(ns(9)));
         for sleep in &mut sleeps {
@@ -245,12 +246,12 @@ fn asking_for_repacking_against_the_loop_going_to_sleep() {
         }
         let [first, second, third, _last] = sleeps;
         drop(first);
-        driver.execute(|| ()).unwrap();
+        let (queued, unasked) = ([(); 2].map(|()| driver.submit(|| ()).unwrap()), wakes.get());
+        assert!(queued.iter().all(|task| task.cancel()));
         let before = wakes.get();
-        let (_, told) = race(
-            move || drop(second),
-            || (driver.run_due(1), driver.next_wake()).1,
-        );
+        assert!(before > unasked, "no sweep was asked for");
+        explore();
+        let (_, told) = race(move || drop(second), || driver.next_wake());
         if told != Some(start) && wakes.get() == before {
             // Then it has repacked, and one more hole is not worth a wake-up.
             drop(third);

@@ -150,7 +150,8 @@ impl<O: Owner> Timers<O> {
 
     #[inline]
     pub(crate) fn next_poll(&self) -> Nanos {
-        // SeqCst, with the fence in the drop of a `Poller`: see the module's protocol.
+        // SeqCst, with the fence in the drop of a `Poller`: see the module's protocol. It also acquires
+        // that plan, so whoever finds no poll due finds in the lanes what the last one released.
         self.next_poll.load(SeqCst)
     }
 
@@ -206,10 +207,10 @@ impl<O: Owner> Timers<O> {
         }
     }
 
+    /// The caller's own fence or `SeqCst` load pairs with a poller's. A host that is told orders this
+    /// write against its sleepers itself.
     fn poll_by(&self, time: Nanos) -> Notify {
-        // SeqCst, with the fence of a thread that goes to sleep: that thread reads this time, or the
-        // host, once it is told, finds that thread's plan too late.
-        match self.next_poll.lower(time, SeqCst) {
+        match self.next_poll.lower(time, Relaxed) {
             true => Notify::Host,
             false => Notify::Nobody,
         }
@@ -309,7 +310,8 @@ impl<O: Owner> Drop for Poller<'_, O> {
         } = &*self;
         let look = || driver.next_poll(&timers.wheel, *now, timers.patience().coalesce);
         let planned = look();
-        let before = timers.next_poll.swap(planned, Relaxed);
+        // Release: see `Timers::next_poll`.
+        let before = timers.next_poll.swap(planned, Release);
         // With `Wheel::insert` and the fence in `poll_for_chore`: those threads find this plan, or the
         // second look finds what they did.
         fence(SeqCst);
