@@ -3,6 +3,7 @@
 //! Three or four whole threads are too much to explore from start to end. So each model sets its
 //! scene along one schedule, explores the race, and cleans up along one schedule again.
 
+use std::io;
 use std::pin::Pin;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -244,6 +245,50 @@ fn an_order_being_withdrawn_against_the_timer_thread_serving_it() {
         release();
         scheduler.submit(|| ()).unwrap().join().unwrap();
         assert_eq!(workers.load(SeqCst), 1);
+    });
+}
+
+/// The timer thread is held up, so `set_workers` calls the factory itself. Loom has no thread left for
+/// that to start, but the drop could not join one before the call had returned.
+#[test]
+fn dropping_against_a_worker_being_started_by_its_orderer() {
+    allow_one_preemption();
+    check(|| {
+        stop_exploring();
+        let ((hold, release), is_starting) = (gate(), Arc::new(AtomicBool::new(false)));
+        let (hold, release) = (Mutex::new(Some(hold)), Arc::new(Mutex::new(Some(release))));
+        let release = move || {
+            let release = release.lock().unwrap().take();
+            release.into_iter().for_each(|release| release());
+        };
+        let (starting, release_timer) = (is_starting.clone(), release.clone());
+        let factory = move |spec: ThreadSpec| {
+            if spec.worker_index() == Some(1) {
+                starting.store(true, SeqCst);
+                release_timer();
+                settle();
+                starting.store(false, SeqCst);
+                return Err(io::ErrorKind::WouldBlock.into());
+            }
+            let hold = hold.lock().unwrap().take();
+            Ok(spawn(move || {
+                hold.into_iter().for_each(|hold| hold());
+                spec.run();
+            }))
+        };
+        let builder = Builder::new().workers(1).thread_factory(factory);
+        let scheduler = builder.build().unwrap();
+        let handle = scheduler.handle();
+        let orderer = spawn(move || {
+            let _ = handle.set_workers(2);
+            release();
+        });
+        begin();
+        advance_clock(Duration::from_millis(100));
+        drop(scheduler);
+        assert!(!is_starting.load(SeqCst));
+        stop_exploring();
+        orderer.join().unwrap();
     });
 }
 

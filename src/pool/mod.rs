@@ -32,6 +32,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
+use crossbeam_utils::sync::WaitGroup;
 
 use self::idle::{Help, Idle};
 use self::orders::Orders;
@@ -82,6 +83,8 @@ pub(crate) struct Pool {
     orders: Orders,
     /// The threads that have not been joined.
     threads: Mutex<Vec<JoinHandle<()>>>,
+    /// A thread holds a clone while it starts one that is not listed yet. [`Pool::join`] takes it.
+    spawning: Mutex<Option<WaitGroup>>,
 }
 
 impl Pool {
@@ -97,6 +100,7 @@ impl Pool {
             registry: Mutex::default(),
             orders: Orders::default(),
             threads: Mutex::default(),
+            spawning: Mutex::new(Some(WaitGroup::new())),
             settings,
         }
     }

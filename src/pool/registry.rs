@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{io, mem};
 
+use crossbeam_utils::sync::WaitGroup;
+
 use super::Pool;
 use super::orders::PATIENCE;
 use super::spec::{Job, ThreadSpec};
@@ -117,6 +119,10 @@ impl Pool {
             return Ok(());
         }
         self.reap();
+        // While this is held, a user's code runs only in a callback, where a drop does not wait.
+        let Some(_spawning) = lock(&self.spawning).clone() else {
+            return Ok(());
+        };
         let never_ran = lock(&self.registry).never_ran;
         let thread = platform::with_usual_timed_waits(|| self.call_factory(engine, spec))?;
         lock(&self.threads).extend(thread);
@@ -142,9 +148,9 @@ impl Pool {
             Ok(started) => started.transpose(),
             Err(payload) => {
                 let message = payload.message().unwrap_or("no message");
-                Err(io::Error::other(format!(
-                    "the thread factory panicked: {message}"
-                )))
+                let message = format!("the thread factory panicked: {message}");
+                engine.callback(|| drop(payload));
+                Err(io::Error::other(message))
             }
         }
     }
@@ -165,6 +171,8 @@ impl Pool {
 
     /// Waits for every thread to exit, after termination.
     pub(crate) fn join(&self) {
+        let spawning = lock(&self.spawning).take();
+        spawning.into_iter().for_each(WaitGroup::wait);
         let next = || lock(&self.threads).pop();
         while let Some(thread) = next() {
             drop(sync::join(thread).map_err(Payload::new));
