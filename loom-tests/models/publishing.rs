@@ -260,6 +260,22 @@ fn asking_for_repacking_against_the_loop_going_to_sleep() {
     });
 }
 
+/// Tasks that were cancelled have used up the loop's wake-up, so it has to ask for another.
+#[test]
+fn a_push_against_the_loop_asking_to_be_woken_again() {
+    check_with_fresh_hints(|| {
+        stop_exploring();
+        let (mut driver, wakes, _) = driver();
+        let queued = [(); 2].map(|()| driver.submit(|| ()).unwrap());
+        assert!(queued.iter().all(|task| task.cancel()));
+        let (handle, before) = (driver.handle(), wakes.get());
+        explore();
+        let push = move || handle.execute(|| ()).unwrap();
+        let ((), told) = race(push, || driver.next_wake());
+        assert!(told.is_some() || wakes.get() > before);
+    });
+}
+
 /// A look into a lane has its item in neither the queue nor the backlog for a moment.
 #[test]
 fn a_look_into_the_queue_against_the_loop_going_to_sleep() {
