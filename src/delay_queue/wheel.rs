@@ -234,8 +234,9 @@ impl Wheel {
 
     #[inline]
     fn has_calls_in_hand(&self) -> bool {
-        // Entries of a tick that is partly in the levels cannot be popped before the rest is sorted.
-        self.near.len() as u64 * u64::from(SLICE) >= self.crowds.moves
+        // Each call counts for half a slice, since `moves` is rounded down and so are the calls. Entries of
+        // a tick that is partly in the levels cannot be popped before the rest is sorted.
+        self.near.len() as u64 * u64::from(SLICE / 2) >= self.crowds.moves
             && !self.elapsed.has_begun_tick_of(self.levels.earliest())
     }
 

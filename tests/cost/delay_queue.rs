@@ -355,6 +355,18 @@ fn a_crowd_is_sorted_in_time_when_the_one_before_it_goes_at_the_last_moment() {
     }
 }
 
+/// The pops of each tick have to sort the next, with none to spare.
+#[test]
+fn a_crowd_of_several_ticks_is_sorted_in_time_behind_one_that_is_due_at_once() {
+    let (mut owner, month) = (Owner::new(us(100)), 30 * DAY);
+    owner.repeat(Op::Insert(Deadlines::new(month, ms(16), Order::Scattered)));
+    owner.run_for(month - ms(314));
+    owner.repeat(Op::Insert(Deadlines::new(month, ms(1), Order::Falling)));
+    owner.run_for(month - ms(323));
+    owner.repeat(Op::Insert(Deadlines::new(ns(1), ns(1), Order::Scattered)));
+    owner.finish(DEAREST_MOVE);
+}
+
 #[test]
 fn no_history_makes_a_late_owner_pay_for_a_crowd_at_once() {
     search(8, |rng| {
