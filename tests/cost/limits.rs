@@ -17,6 +17,13 @@ const CACHES: usize = MIB + 512 * KIB;
 /// A few times the size of a task with a small closure.
 const BYTES_PER_TASK: usize = 320;
 
+/// The largest page of tasks, and what a task with a small closure takes of one.
+pub const PAGE: usize = 4 * KIB;
+const PAGED_BYTES_PER_TASK: usize = 64;
+
+/// The most that a wheel keeps of its chunks for good.
+const RESIDENT_CHUNKS: usize = 512 * KIB;
+
 /// A group is allowed the bytes of this many tasks, which is just under a kilobyte.
 pub const TASKS_PER_GROUP: usize = 3;
 
@@ -28,6 +35,17 @@ pub const URGENT_WAIT: u64 = SLICE / 4;
 
 pub fn allowed_bytes(live_tasks: usize) -> usize {
     CACHES + live_tasks * BYTES_PER_TASK
+}
+
+/// What promise 15 allows beyond that, after a spike of `most_ever` tasks: the pages that its survivors
+/// pin, half a byte for each of its tasks, and the chunks that `High`'s own wheel keeps. Only a long
+/// search has spikes that need it.
+pub fn left_by_spike(live_tasks: usize, most_ever: usize) -> usize {
+    let pinned = match cfg!(tourbillon_asan) {
+        true => 0,
+        false => (live_tasks * PAGE).min(most_ever * PAGED_BYTES_PER_TASK),
+    };
+    pinned + most_ever / 2 + RESIDENT_CHUNKS
 }
 
 /// The most work for each operation at size 10N, if it was `reference` at size N.

@@ -6,16 +6,17 @@
 use fastrand::Rng;
 use tourbillon::{Handle, TaskHandle};
 
-use super::limits::Steps;
+use super::limits::{PAGE, Steps};
 use super::support::heap::KIB;
 use super::support::*;
 use super::virtual_driver::VirtualDriver;
 use crate::util::meter;
 
-/// What a call may give back to the allocator of the wheel's chunks and sorted runs.
-const WHEELS_SHARE: usize = 256 * KIB;
-/// And what for each task that it ends.
-const PAGE: usize = 4 * KIB;
+/// What a turn may give back to the allocator of the wheel's chunks and sorted runs.
+/// At full size a crowd has so many runs, of 8 KiB each, that a turn can end hundreds.
+fn wheels_share() -> usize {
+    short_or_full(256, 5 * 1024) * KIB
+}
 
 /// Timers at random within one second, an hour from now, in a random order.
 fn scattered(handle: &Handle, count: usize) -> Vec<TaskHandle<()>> {
@@ -30,12 +31,13 @@ fn scattered(handle: &Handle, count: usize) -> Vec<TaskHandle<()>> {
 /// tasks it ended.
 #[track_caller]
 fn assert_freed_in_pages(count: usize, mut turn: impl FnMut() -> usize) {
+    let wheels_share = wheels_share();
     let (held, small_frees) = (heap::thread_bytes(), heap::thread_small_frees());
     let mut left = count;
     while left > 0 {
         let (before, ended) = (heap::thread_bytes(), turn());
         let freed = before - heap::thread_bytes();
-        let allowed = (WHEELS_SHARE + ended * PAGE) as isize;
+        let allowed = (wheels_share + ended * PAGE) as isize;
         assert!(freed <= allowed, "{freed} bytes freed with {ended} tasks");
         left -= ended;
     }

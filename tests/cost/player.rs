@@ -11,11 +11,11 @@ use super::handles::Handles;
 use super::heartbeat::{Heartbeat, Wait};
 use super::host::{Backlog, Host};
 use super::limits::{
-    Step, Steps, TASKS_PER_GROUP, TASKS_PER_LIMITED_GROUP, allowed_bytes, work_of,
+    Step, Steps, TASKS_PER_GROUP, TASKS_PER_LIMITED_GROUP, allowed_bytes, left_by_spike, work_of,
 };
 use super::shape::{Deadlines, Growth, Kind, Move, Op, Pace, Pick, Query, Shape, Share, Via};
 use super::support::load::delay;
-use super::support::{NOW, Probe, YEAR, heap, ns};
+use super::support::{NOW, Probe, YEAR, heap, long_search, ns};
 use super::task::Task;
 use crate::util::meter;
 
@@ -91,7 +91,9 @@ struct Player<'a> {
     /// The most tasks that have been live since the host last had no backlog. It may keep their
     /// memory until then.
     most_live: usize,
-    /// Since the same time. Promise 4 lets these wait for the host to reach them.
+    /// The most that have ever been live, in a long search.
+    spike: Option<usize>,
+    /// Since the host last had no backlog. Promise 4 lets these wait for the host to reach them.
     cancelled_when_due: usize,
     operations: u64,
     steps: Steps,
@@ -128,6 +130,7 @@ impl<'a> Player<'a> {
             host,
             probe: Probe::default(),
             most_live: 0,
+            spike: long_search().map(|_| 0),
             cancelled_when_due: 0,
             operations: 0,
             steps: Steps::default(),
@@ -235,6 +238,7 @@ impl<'a> Player<'a> {
         }
         if let Op::Add(..) = op {
             self.most_live = self.most_live.max(self.live());
+            self.spike = self.spike.map(|spike| spike.max(self.most_live));
         }
     }
 
@@ -372,7 +376,8 @@ impl<'a> Player<'a> {
             bytes.max(0) as usize,
             self.most_live + self.cancelled_when_due,
         );
-        if bytes > allowed_bytes(tasks) {
+        let left = self.spike.map_or(0, |spike| left_by_spike(tasks, spike));
+        if bytes > allowed_bytes(tasks) + left {
             self.excess.get_or_insert(Excess { bytes, tasks });
         }
     }
