@@ -7,16 +7,13 @@ use fastrand::Rng;
 use tourbillon::{Handle, TaskHandle};
 
 use super::limits::{PAGE, Steps};
-use super::support::heap::KIB;
+use super::support::heap::{KIB, MIB};
 use super::support::*;
 use super::virtual_driver::VirtualDriver;
 use crate::util::meter;
 
 /// What a turn may give back to the allocator of the wheel's chunks and sorted runs.
-/// At full size a crowd has so many runs, of 8 KiB each, that a turn can end hundreds.
-fn wheels_share() -> usize {
-    short_or_full(256, 5 * 1024) * KIB
-}
+const WHEELS_SHARE: usize = 256 * KIB;
 
 /// Timers at random within one second, an hour from now, in a random order.
 fn scattered(handle: &Handle, count: usize) -> Vec<TaskHandle<()>> {
@@ -30,8 +27,7 @@ fn scattered(handle: &Handle, count: usize) -> Vec<TaskHandle<()>> {
 /// Takes turns until the `count` tasks are gone, and checks what each freed. A `turn` returns how many
 /// tasks it ended.
 #[track_caller]
-fn assert_freed_in_pages(count: usize, mut turn: impl FnMut() -> usize) {
-    let wheels_share = wheels_share();
+fn assert_freed_in_pages(count: usize, wheels_share: usize, mut turn: impl FnMut() -> usize) {
     let (held, small_frees) = (heap::thread_bytes(), heap::thread_small_frees());
     let mut left = count;
     while left > 0 {
@@ -53,7 +49,7 @@ fn cancelling_in_a_random_order_frees_no_task_by_itself() {
     let count = short_or_full(50_000, 2_000_000);
     let (mut host, mut steps) = (VirtualDriver::new(), Steps::default());
     let mut tasks = scattered(&host.driver, count);
-    assert_freed_in_pages(count, || {
+    assert_freed_in_pages(count, WHEELS_SHARE, || {
         let task = tasks.pop().unwrap();
         assert!(steps.take("cancel", || task.cancel()));
         if tasks.len() % 100 == 0 {
@@ -71,7 +67,9 @@ fn a_driver_that_was_away_keeps_to_its_budget_and_frees_no_task_by_itself() {
     let (mut host, mut steps) = (VirtualDriver::new(), Steps::default());
     drop(scattered(&host.driver, count));
     host.clock.advance(2 * HOUR);
-    assert_freed_in_pages(count, || {
+    // At full size the crowd has so many runs, of 8 KiB each, that a turn can end hundreds.
+    let wheels_share = short_or_full(WHEELS_SHARE, 5 * MIB);
+    assert_freed_in_pages(count, wheels_share, || {
         assert!(host.is_behind(&mut steps));
         host.run_for(us(200), &mut steps)
     });
